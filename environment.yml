@@ -1,0 +1,35 @@
+name: gpnb
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  # The package
+  - pytorch-cpu>=2.4
+  - gpytorch>=1.14,<1.16
+  - numpy>=2.0
+  - scipy>=1.14
+  - numba>=0.60
+  - pandas>=2.2
+  - psutil
+  - threadpoolctl
+  - tqdm
+  - optuna>=4.0
+  # The workbook
+  - jupyterlab>=4.2
+  - ipykernel<7
+  - ipywidgets>=8.1
+  - matplotlib-base>=3.9
+  - papermill>=2.6
+  # Tests, and the peers that they compare with
+  - pytest
+  - pytest-xdist
+  - hypothesis
+  - nbval>=0.11
+  - ruff
+  - mypy
+  - scikit-learn
+  - iminuit
+  - hatchling
+  - editables

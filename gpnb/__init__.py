@@ -1,0 +1,32 @@
+"""Gaussian processes and Bayesian optimisation for precision experiments."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, because importing torch takes seconds.
+_NAMES_BY_MODULE = {
+    "gp.prior": ["GP"],
+    "gp.parameters": ["Fixed"],
+    "gp.kernel": ["Mirror"],
+    "gp.formulas": ["RBF", "Matern", "Periodic", "Linear", "NeuralNetwork", "VaryingLengthscale"],
+    "gp.foreign": ["FromGPyTorch"],
+    "gp.storage": ["load"],
+    "io.table": ["read_table"],
+    "analyses.drift": ["fit_drift"],
+    "analyses.scan_files": ["read_scan"],
+    "analyses.tuning": ["tune_gains"],
+}
+_MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+__all__ = sorted(_MODULE_BY_NAME)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_BY_NAME:
+        raise AttributeError(f"module 'gpnb' has no attribute {name!r}")
+    return getattr(import_module(f"gpnb.{_MODULE_BY_NAME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Gain drift and PMT gain tuning, with their simulators."""

@@ -1,0 +1,1 @@
+"""Kernels, exact inference and fit verdicts. Knows no physics."""

@@ -1,0 +1,112 @@
+"""The verdict on a GP: each check says what happened and what to try."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.stats import chi2, norm
+
+from gpnb.arrays import FloatArray
+from gpnb.gp.fitting import Fit
+from gpnb.gp.parameters import SCALES, Parameter, Role
+from gpnb.gp.solver import Solver
+from gpnb.results import Verdict
+
+#: How often a statistical check may object to a correct model.
+FALSE_ALARMS = 1e-3
+
+
+def check_model(solver: Solver, parameters: Sequence[Parameter], pulls: FloatArray, fit: Fit | None) -> Verdict:
+    warnings = [*_pulls(pulls), *_collapse(solver, parameters), *_far_origin(solver)]
+    notes = []
+    if dropped := solver.problem.data.dropped:
+        notes.append(f"{dropped} row(s) with a missing value were left out.")
+    if solver.jitter:
+        notes.append(
+            f"The covariance was singular, so noise of {solver.jitter**0.5:.0e} times the amplitude was added."
+        )
+    verdict = Verdict(tuple(warnings), tuple(notes))
+    return verdict if fit is None else check_fit(fit, len(pulls)) + verdict
+
+
+def check_fit(fit: Fit, points: int) -> Verdict:
+    space, best = fit.space, fit.optima[0]
+    warnings, notes = [], []
+    if not best.converged:
+        warnings.append("The fit did not converge. Give starting values, or hold a parameter with Fixed.")
+    if points < 3 * len(space):
+        warnings.append(f"{points} points cannot fix {len(space)} hyperparameters. Hold some with Fixed.")
+    sides, values = space.at_bounds(best.u), space.values(best.u)
+    for parameter in space.free:
+        name, side = parameter.name, np.atleast_1d(sides[space.places[parameter.name]])
+        if not side.any():
+            continue
+        if parameter.role is Role.NOISE and side[0] < 0:
+            notes.append("No noise is needed beyond the given errors.")
+        elif parameter.role is Role.LENGTH and side.min() >= 0 and not side.all():
+            notes.append(f"The data do not depend on input(s) {np.flatnonzero(side).tolist()}: {name} is at its bound.")
+        elif parameter.role in SCALES and side.max() <= 0:
+            warnings.append(f"{name} fell to zero: the data do not show this term, and the band leaves it out.")
+        else:
+            warnings.append(f"{name} is at a bound of the search ({_text(values[name])}). Fix it, or change the kernel.")
+    for rival in fit.optima[1:2]:
+        moved = np.abs(rival.u - best.u)
+        if (drop := best.log_likelihood - rival.log_likelihood) < 2 and moved.max() > 0.5:
+            name = max(space.names, key=lambda name: np.max(moved[space.places[name]]))
+            warnings.append(
+                f"{name} is poorly constrained: a second optimum at {_text(space.values(rival.u)[name])} is only "
+                f"{drop:.1f} lower in log L. A band at the best fit alone may be too narrow."
+            )
+    return Verdict(tuple(warnings), tuple(notes))
+
+
+def _text(value: FloatArray) -> str:
+    return ", ".join(f"{number:.3g}" for number in np.ravel(value))
+
+
+def _pulls(pulls: FloatArray) -> Iterator[str]:
+    count, width = len(pulls), float(np.sqrt(np.mean(pulls**2)))
+    # Neighbouring leave-one-out pulls are correlated: counting half of them keeps false alarms rare.
+    chance = chi2.sf(width**2 * count / 2, count / 2)
+    if width > 1.15 and chance < FALSE_ALARMS:
+        yield (
+            f"The leave-one-out pulls are too wide ({width:.2f}, not 1): the band is too narrow. "
+            "Check the errors, let the noise be fitted, or try a rougher kernel."
+        )
+    elif width < 0.7 and 1 - chance < FALSE_ALARMS:
+        yield (
+            f"The leave-one-out pulls are too narrow ({width:.2f}, not 1): the errors are overstated or correlated, "
+            "or the kernel is too rough."
+        )
+    if outliers := np.count_nonzero(np.abs(pulls) > max(4.0, norm.isf(FALSE_ALARMS / count / 2))):
+        yield (
+            f"{outliers} point(s) lie far from what the others predict, by up to {np.abs(pulls).max():.1f}σ. "
+            "Look at them in the pulls: they may be failed measurements, or a step."
+        )
+
+
+def _collapse(solver: Solver, parameters: Sequence[Parameter]) -> Iterator[str]:
+    for parameter in parameters:
+        if parameter.role is not Role.LENGTH:
+            continue
+        columns = parameter.columns(solver.problem.data.x)
+        scaled = (columns - columns[0]) / solver.values[parameter.name]
+        if scaled.shape[1] == 1:
+            gaps = np.diff(np.unique(scaled))
+        else:
+            distinct = np.unique(scaled, axis=0)
+            gaps = KDTree(distinct).query(distinct[:: 1 + len(distinct) // 1000], k=2)[0][:, 1]
+        if len(gaps) >= 10 and (gap := float(np.median(gaps))) > 2 / 3 * np.sqrt(scaled.shape[1]):
+            yield (
+                f"{parameter.name} has collapsed: neighbouring points are {gap:.2g} length scales apart, so the GP "
+                "learns little between them. Try a rougher kernel (Matern), or allow for noise."
+            )
+
+
+def _far_origin(solver: Solver) -> Iterator[str]:
+    for leaf in solver.problem.kernel.leaves():
+        if (origin := getattr(leaf, "origin", None)) is not None:
+            columns = leaf.parameters[0].columns(solver.problem.data.x)
+            span = np.ptp(columns, axis=0)
+            if np.any((span > 0) & (np.abs(columns.mean(axis=0) - origin) > 20 * span)):
+                yield f"The origin of {type(leaf).__name__} lies far outside the data. Set origin= near them."

@@ -1,0 +1,110 @@
+"""Checked training data."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpnb.arrays import FloatArray, IntArray, as_floats, read_only
+
+
+def as_points(x: ArrayLike, inputs: int | None = None, missing_ok: bool = False) -> FloatArray:
+    """`x` as an (n, d) array. A flat array is n points of one input, or one point if `inputs` > 1."""
+    points = np.atleast_1d(as_floats(x, "x"))
+    if points.ndim == 1:
+        points = points[None, :] if inputs not in (None, 1) and len(points) == inputs else points[:, None]
+    if points.ndim != 2 or inputs not in (None, points.shape[1]):
+        raise ValueError(f"x must have one row per point and {inputs or 'd'} column(s); its shape is {np.shape(x)}.")
+    if not missing_ok and not np.isfinite(points).all():
+        raise ValueError("x holds NaN or infinite values.")
+    return points
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Points `x` (n, d), values `y` (n,), and `errors`: their variances (n,) or their covariance (n, n).
+
+    `dropped` counts the rows that were left out because of a NaN.
+    """
+
+    x: FloatArray
+    y: FloatArray
+    errors: FloatArray
+    dropped: int = 0
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def variances(self) -> FloatArray:
+        return self.errors if self.errors.ndim == 1 else np.diagonal(self.errors)
+
+    @cached_property
+    def order(self) -> IntArray | slice:
+        """The rows by their first input. Time series usually come sorted, and then need no copy."""
+        first = self.x[:, 0]
+        return slice(None) if np.all(first[1:] >= first[:-1]) else np.argsort(first, kind="stable")
+
+    def take(self, rows: IntArray) -> "Data":
+        errors = self.errors[rows] if self.errors.ndim == 1 else self.errors[np.ix_(rows, rows)]
+        return replace(self, x=self.x[rows], y=self.y[rows], errors=errors)
+
+
+def checked_data(x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, ycov: ArrayLike | None = None) -> Data:
+    """The user's arrays as `Data`, without the rows that hold a NaN."""
+    values = _column(y, "y")
+    points = as_points(x, missing_ok=True)
+    if len(points) != len(values):
+        raise ValueError(f"x has {len(points)} points but y has {len(values)}.")
+    if yerr is not None and ycov is not None:
+        raise ValueError("Give yerr or ycov, not both: add yerr² to the diagonal of ycov.")
+    errors = _variances(yerr, len(values)) if ycov is None else _covariance(ycov, len(values))
+    data = Data(points, values, errors)
+    for name, array in ("x", points), ("y", values), ("The error", data.variances):
+        if np.isinf(array).any():
+            raise ValueError(f"{name} is infinite in row {np.argwhere(np.isinf(array))[0, 0]}. Use NaN to skip a row.")
+    missing = np.isnan(points).any(axis=1) | np.isnan(values) | np.isnan(data.variances)
+    if missing.all():
+        raise ValueError("There are no data: " + ("every row holds a NaN." if len(values) else "y is empty."))
+    if missing.any():
+        data = replace(data.take(np.flatnonzero(~missing)), dropped=int(missing.sum()))
+    if data.errors.ndim == 2:
+        _check_covariance(data.errors)
+    return Data(read_only(data.x), read_only(data.y), read_only(data.errors), data.dropped)
+
+
+def _column(values: ArrayLike, name: str) -> FloatArray:
+    array = np.atleast_1d(as_floats(values, name))
+    if array.shape[1:] not in ((), (1,)):
+        hint = " A covariance matrix goes into ycov=." if name == "yerr" else ""
+        raise ValueError(f"{name} must hold one number per point; its shape is {array.shape}.{hint}")
+    return array.ravel()
+
+
+def _variances(yerr: ArrayLike | None, count: int) -> FloatArray:
+    errors = _column(0.0 if yerr is None else yerr, "yerr")
+    if len(errors) not in (1, count):
+        raise ValueError(f"yerr has {len(errors)} values but y has {count}.")
+    if (errors < 0).any():
+        raise ValueError(f"yerr is negative in row {np.argmax(errors < 0)}.")
+    return np.broadcast_to(errors, count) ** 2
+
+
+def _covariance(ycov: ArrayLike, count: int) -> FloatArray:
+    matrix = as_floats(ycov, "ycov")
+    if matrix.shape != (count, count):
+        raise ValueError(f"ycov must be {count} × {count}; its shape is {matrix.shape}.")
+    return matrix
+
+
+def _check_covariance(matrix: FloatArray) -> None:
+    scale = np.sqrt(np.abs(np.diagonal(matrix)))
+    scale[scale == 0] = 1
+    correlation = matrix / np.outer(scale, scale)
+    if not np.allclose(correlation, correlation.T, atol=1e-8):
+        raise ValueError("ycov must be symmetric and finite.")
+    try:
+        np.linalg.cholesky(correlation + 1e-8 * np.eye(len(matrix)))
+    except np.linalg.LinAlgError:
+        raise ValueError("ycov is no covariance matrix: it has a negative eigenvalue.") from None

@@ -1,0 +1,198 @@
+"""The hyperparameter fitter: several starts on few points, then a few well-aimed steps on all of them."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import lsq_linear, minimize
+
+from gpnb.arrays import FloatArray
+from gpnb.gp.data import Data
+from gpnb.gp.dense import DenseSolver, check_memory
+from gpnb.gp.parameters import Role, Values
+from gpnb.gp.search_space import SearchSpace
+from gpnb.gp.solver import Problem, Solver
+from gpnb.gp.state_space import StateSpaceSolver, is_markov
+from gpnb.threads import one_thread
+
+CLIMBS = 4
+STARTS_PER_CLIMB = 4
+#: A fit has converged when the next step promises less than this in log L.
+TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    u: FloatArray
+    log_likelihood: float
+    converged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The distinct optima that were found, best first."""
+
+    space: SearchSpace
+    optima: tuple[Optimum, ...]
+
+
+def solver_type(problem: Problem) -> type[Solver]:
+    data = problem.data
+    if data.x.shape[1] == 1 and data.errors.ndim == 1 and is_markov(problem.kernel):
+        return StateSpaceSolver
+    check_memory(
+        len(data),
+        4,
+        "So many points call for a sparse variational GP (SVGP), or for binning them. "
+        "With one input, a Matern kernel takes any number of points.",
+    )
+    return DenseSolver
+
+
+def solve(problem: Problem, values: Values) -> Solver:
+    return solver_type(problem)(problem, values)
+
+
+def climb(problem: Problem, space: SearchSpace, start: FloatArray, steps: int = 200, tolerance: float = 1e-7) -> Optimum:
+    """The optimum uphill from `start`, by L-BFGS-B."""
+    if not len(space):
+        return Optimum(start, solve(problem, space.values(start)).log_likelihood, True)
+    first: list[float] = []
+
+    def objective(u: FloatArray) -> tuple[float, FloatArray]:
+        solver = solve(problem, space.values(u))
+        gradient = solver.gradient(space, u)
+        if not first:
+            first.extend([solver.log_likelihood, max(1.0, float(np.linalg.norm(gradient)))])
+        # Measured from the start, since the units of y shift log L and the stopping rule is relative. Scaled, since
+        # the first step is the gradient itself, and would land in a corner where the likelihood is flat.
+        return (first[0] - solver.log_likelihood) / first[1], -gradient / first[1]
+
+    def stop_when_flat(intermediate_result: object) -> None:
+        history.append(intermediate_result.fun * first[1])  # type: ignore[attr-defined]
+        if len(history) > 2 and history[-3] - history[-1] < tolerance:
+            raise StopIteration
+
+    history: list[float] = []
+    bounds = np.column_stack([space.lower, space.upper])
+    options = {"maxiter": steps, "ftol": 0, "gtol": 1e-10, "maxls": 8, "maxcor": 20}
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=stop_when_flat)
+    return Optimum(found.x, first[0] - found.fun * first[1], found.nit < steps)
+
+
+def _newton_step(space: SearchSpace, u: FloatArray, gradient: FloatArray, curvature: FloatArray, reach: float) -> FloatArray:
+    """The best step of the quadratic model, within the bounds and within `reach` in every coordinate."""
+    scale = np.sqrt(np.maximum(np.diagonal(curvature), 1e-20))
+    root = np.linalg.cholesky(curvature / np.outer(scale, scale) + 1e-8 * np.eye(len(u)))
+    limits = np.maximum(space.lower - u, -reach) * scale, np.minimum(space.upper - u, reach) * scale
+    return lsq_linear(root.T, np.linalg.solve(root, gradient / scale), limits, method="bvls").x / scale
+
+
+def polish(problem: Problem, space: SearchSpace, u: FloatArray, solver: Solver) -> tuple[Optimum, Solver]:
+    """The optimum near u, by Newton steps: the solver's information first, then BFGS updates of it."""
+    gradient, curvature, reach = solver.gradient(space, u), solver.information(space, u), 1.0
+    for _ in range(60):
+        step = _newton_step(space, u, gradient, curvature, reach)
+        promised = gradient @ step - step @ curvature @ step / 2
+        trial = solve(problem, space.values(u + step))
+        gain = trial.log_likelihood - solver.log_likelihood
+        if gain > 0:
+            u, solver = u + step, trial
+        if promised < TOLERANCE or (promised < 30 * TOLERANCE and abs(gain / promised - 1) < 0.2):
+            return Optimum(u, solver.log_likelihood, True), solver
+        if not gain > 0:
+            reach = np.abs(step).max() / 3
+            continue
+        reach = min(2 * reach, 2.0) if gain > promised / 2 else reach
+        change, gradient = gradient, solver.gradient(space, u)
+        change = change - gradient
+        if np.abs(step).max() > 0.5:  # too far for the old curvature to be of use
+            curvature = solver.information(space, u)
+        if change @ step > 0:
+            along = curvature @ step
+            curvature = curvature + np.outer(change, change) / (change @ step) - np.outer(along, along) / (along @ step)
+    return Optimum(u, solver.log_likelihood, False), solver
+
+
+def _subset(data: Data, size: int) -> Data:
+    """Two thirds spread over all the data, for long scales, and the rest in tight clusters, for short ones."""
+    rng = np.random.default_rng(0)  # not a source of randomness: a fit always takes the same subset
+    rows = [rng.choice(len(data), 2 * size // 3, replace=False)]
+    scaled = (data.x - data.x[0]) / np.where(data.x.std(axis=0) > 0, data.x.std(axis=0), 1)
+    for centre in scaled[rows[0][:3]]:
+        rows.append(np.argpartition(np.square(scaled - centre).sum(axis=1), size // 9)[: size // 9])
+    return data.take(np.unique(np.concatenate(rows)))
+
+
+def _log_likelihood(problem: Problem, space: SearchSpace, u: FloatArray) -> float:
+    return solve(problem, space.values(u)).log_likelihood
+
+
+def _distinct(optima: list[Optimum]) -> list[Optimum]:
+    """Best first, without repeats. Of two that are equally good the earlier stays: the user's own start is first."""
+    kept: list[Optimum] = []
+    for optimum in optima:
+        if all(abs(optimum.log_likelihood - other.log_likelihood) > 5e-3 for other in kept):
+            kept.append(optimum)
+    return sorted(kept, key=lambda optimum: -optimum.log_likelihood)
+
+
+def _explore(problem: Problem, space: SearchSpace, tolerance: float) -> list[Optimum]:
+    """Climbs from the given values, and from the best few starts in each band of length scales."""
+    climbs = CLIMBS + 2 * max(0, sum(p.role in (Role.LENGTH, Role.PERIOD) for p in space.free) - 1)
+    candidates = space.starts(climbs * STARTS_PER_CLIMB)
+    groups = np.split(candidates, climbs)
+    if not np.isnan(space.given).all():
+        groups.insert(0, np.unique(np.where(np.isnan(space.given), candidates, space.given), axis=0))
+    starts = [max(group, key=lambda u: _log_likelihood(problem, space, u)) for group in groups]
+    return _distinct([climb(problem, space, start, tolerance=tolerance) for start in starts])
+
+
+def _sees_structure(problem: Problem, optimum: Optimum) -> bool:
+    """Whether the optimum clearly beats white noise. A faint signal may show only in more data."""
+    data = problem.data
+    residuals = data.y - problem.offset
+    excess = np.linspace(0, 1, 11)[1:, None] * np.mean(residuals**2) + 1e-300
+    variances = np.vstack([data.variances + excess, np.maximum(data.variances, 1e-6 * excess[0])])
+    white = -0.5 * np.min(np.sum(residuals**2 / variances + np.log(2 * np.pi * variances), axis=1))
+    lost_with_mean = 0.5 * np.log(2 * np.pi * excess[-1, 0] / len(data)) if problem.unknown_mean else 0.0
+    return bool(optimum.log_likelihood > white + lost_with_mean + 15)
+
+
+def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, Solver]:
+    """Maximises the marginal likelihood (Eq. 7)."""
+    count, size = len(problem.data), solver_type(problem).quick_size
+    if not len(space):
+        optima = [climb(problem, space, np.empty(0))]
+        return Fit(space, tuple(optima)), solve(problem, space.values(optima[0].u))
+    while True:
+        whole = 1.25 * size >= count
+        part = problem if whole else replace(problem, data=_subset(problem.data, size))
+        with one_thread() if size < 1000 else nullcontext():
+            optima = _explore(part, space, 1e-7 if whole else 1e-2)
+        if whole:
+            return Fit(space, tuple(optima)), solve(problem, space.values(optima[0].u))
+        if _sees_structure(part, optima[0]):
+            break
+        size *= 3
+    while size < count:
+        size = 5 * size if 12 * size < count else count
+        part = problem if size == count else replace(problem, data=_subset(problem.data, size))
+        optima, solver = _refine(part, space, optima)
+    return Fit(space, tuple(optima)), solver
+
+
+def _refine(problem: Problem, space: SearchSpace, optima: list[Optimum]) -> tuple[list[Optimum], Solver]:
+    """Carries the optima of a subset over to more data, and drops those that have no chance."""
+    rivals = [optimum.u for optimum in optima if optimum.log_likelihood > optima[0].log_likelihood - 10]
+    rivals = [u for i, u in enumerate(rivals) if all(np.abs(u - other).max() > 0.3 for other in rivals[:i])]
+    if len(rivals) > 1:
+        scores = np.array([_log_likelihood(problem, space, u) for u in rivals])
+        rivals = [rivals[i] for i in np.argsort(-scores) if scores[i] > scores.max() - 20]
+    found: list[Optimum] = []
+    for u in rivals:
+        optimum, solver = polish(problem, space, u, solve(problem, space.values(u)))
+        if not found or optimum.log_likelihood > found[0].log_likelihood + 5e-3:
+            best = solver
+        found = _distinct([*found, optimum])
+    return found, best

@@ -1,0 +1,162 @@
+"""A Gaussian process that has seen data."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from os import PathLike
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpnb.arrays import FloatArray, Seed, as_floats, read_only
+from gpnb.gp import quadrature, uncertainty
+from gpnb.gp.checks import check_model
+from gpnb.gp.data import Data, as_points
+from gpnb.gp.dense import DenseSolver, check_memory
+from gpnb.gp.fitting import Fit
+from gpnb.gp.solver import Solver
+from gpnb.results import Estimate, Prediction, Result, Verdict, rounded
+
+if TYPE_CHECKING:
+    from gpnb.gp.prior import GP
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Hyperparameter:
+    """A number, or an array with one per input. Its error takes as long as a fit, and is worked out on demand."""
+
+    value: Any
+    _error: Callable[[], Any]
+
+    @property
+    def error(self) -> Any:
+        """From the curvature of log L: 0 if the value was not fitted, NaN at a bound, infinite if unconstrained."""
+        return self._error()
+
+    def __repr__(self) -> str:
+        return rounded(self.value, self.error)
+
+
+class Predictive:
+    """What follows from the means and covariances of weighted sums of a function."""
+
+    data: Data
+    _max_nodes: int
+
+    def weighted_sums(self, x: ArrayLike, weights: ArrayLike | None) -> tuple[FloatArray, FloatArray]:
+        """Mean and covariance of the sums `weights @ f(x)`, for weights of shape (sums, points)."""
+        raise NotImplementedError
+
+    def covariance(self, x: ArrayLike) -> FloatArray:
+        """The posterior covariance of the function between all points x (Eq. 6)."""
+        return self.weighted_sums(x, None)[1]
+
+    def integrate(self, lo: ArrayLike, hi: ArrayLike) -> Estimate:
+        """The integral of the function from `lo` to `hi`. With several inputs, these are the corners of a box."""
+        x = self.data.x
+        low, high = (np.atleast_1d(as_floats(limit, "A limit")) for limit in (lo, hi))
+        if not low.shape == high.shape == x.shape[1:] or not np.isfinite([low, high]).all():
+            raise ValueError(f"lo and hi must each be {x.shape[1]} finite number(s); got {lo!r} and {hi!r}.")
+        inside = np.count_nonzero(((x - low) * (high - x) >= 0).all(axis=1))
+        return quadrature.integrate(self.weighted_sums, low, high, int(inside), self._max_nodes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Predictive, Result):
+    """The result of `GP.condition` or `GP.fit`. `data` holds the rows that were used."""
+
+    prior: "GP"
+    data: Data
+    solver: Solver
+    fit: Fit | None = None
+
+    @property
+    def _max_nodes(self) -> int:  # type: ignore[override]
+        return 2**13 if isinstance(self.solver, DenseSolver) else max(2**16, 8 * len(self.data))
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log marginal likelihood of all the data (Eq. 7)."""
+        return self.solver.log_likelihood
+
+    @property
+    def params(self) -> Mapping[str, Hyperparameter]:
+        values = self.solver.values
+        return MappingProxyType(
+            {
+                parameter.name: Hyperparameter(_public(values[parameter.name]), partial(self._error, parameter.name))
+                for parameter in self.prior.parameters
+            }
+        )
+
+    @cached_property
+    def _errors(self) -> FloatArray:
+        assert self.fit is not None
+        return uncertainty.coordinate_errors(self.solver.problem, self.fit) * self.fit.space.stretch(self.fit.optima[0].u)
+
+    def _error(self, name: str) -> Any:
+        if self.fit is None or name not in self.fit.space.places:
+            return _public(np.zeros_like(self.solver.values[name]))
+        return _public(self._errors[self.fit.space.places[name]])
+
+    def profile(self, name: str) -> uncertainty.Profile:
+        """The profile likelihood of a fitted hyperparameter, for when a symmetric error says too little."""
+        if self.fit is None:
+            raise ValueError("A profile needs a fit; these hyperparameters were given.")
+        return uncertainty.profile(self.solver.problem, self.prior.parameters, self.fit, name)
+
+    @cached_property
+    def pulls(self) -> FloatArray:
+        """Leave-one-out pulls of the rows in `data`: standard normal if the model is right."""
+        return read_only(self.solver.pulls())
+
+    @cached_property
+    def verdict(self) -> Verdict:  # type: ignore[override]
+        return check_model(self.solver, self.prior.parameters, self.pulls, self.fit)
+
+    def _points(self, x: ArrayLike) -> FloatArray:
+        return as_points(x, self.data.x.shape[1])
+
+    def predict(self, x: ArrayLike) -> Prediction:
+        points = self._points(x)
+        mean, variance = self.solver.predict(points)
+        observed = variance + self.solver.values["noise"] ** 2
+        return Prediction(mean + self.prior.known_mean(points), np.sqrt(variance), np.sqrt(observed))
+
+    def weighted_sums(self, x: ArrayLike, weights: ArrayLike | None) -> tuple[FloatArray, FloatArray]:
+        points = self._points(x)
+        known = self.prior.known_mean(points)
+        if weights is None:
+            check_memory(len(points), 5, "Ask for the covariance at fewer points; predict() takes any number.")
+        else:
+            weights = np.atleast_2d(as_floats(weights, "weights"))
+            if weights.shape[1] != len(points):
+                raise ValueError(f"weights must have {len(points)} columns, one per point; got {weights.shape}.")
+            known = weights @ known
+        mean, covariance = self.solver.weighted_sums(points, weights)
+        return mean + known, covariance
+
+    def sample(self, x: ArrayLike, size: int = 1, rng: Seed = None) -> FloatArray:
+        """`size` posterior functions at x, one per row, without noise."""
+        points = self._points(x)
+        return self.solver.sample(points, size, np.random.default_rng(rng)) + self.prior.known_mean(points)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes the model and its data, for `gpnb.load`."""
+        from gpnb.gp.storage import save  # storage builds posteriors, so it imports this module
+
+        save(self, path)
+
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        yield "points", str(len(self.data))
+        yield "log L", f"{self.log_likelihood:.2f}"
+        fitted = self.fit.space.names if self.fit else []
+        for name, parameter in self.params.items():
+            at_bound = np.isnan(parameter.error).all()
+            yield name, repr(parameter) + (" (fixed)" if name not in fitted else " (at its bound)" if at_bound else "")
+
+
+def _public(value: FloatArray) -> Any:
+    return read_only(value.copy()) if np.ndim(value) else float(value)

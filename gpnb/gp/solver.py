@@ -1,0 +1,148 @@
+"""What a solver gives, and the algebra that all exact ones share.
+
+Symbols: K is the kernel matrix of the n data, C = K + errors + noise² their covariance, and L its Cholesky factor.
+An unknown constant mean has a flat prior and is integrated out (Rasmussen & Williams, Eqs. 2.42 and 2.45).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpnb.arrays import FloatArray
+from gpnb.gp.data import Data
+from gpnb.gp.kernel import Kernel
+from gpnb.gp.parameters import Values
+from gpnb.gp.search_space import SearchSpace
+
+# Added to the diagonal of C, in turn, until it can be factorised. Relative, so that units play no part.
+JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A kernel and data, from whose y any known mean has been subtracted."""
+
+    kernel: Kernel
+    data: Data
+    unknown_mean: bool
+
+    @cached_property
+    def columns(self) -> FloatArray:
+        """The y values, and a column of ones for an unknown mean."""
+        y = self.data.y
+        return np.column_stack([y - self.offset, np.ones_like(y)]) if self.unknown_mean else y[:, None].copy()
+
+    @cached_property
+    def offset(self) -> float:
+        """Taken off y first, so that a large constant costs no digits."""
+        return float(np.mean(self.data.y)) if self.unknown_mean else 0.0
+
+
+class Solver(ABC):
+    """The posterior of a `Problem` at fixed hyperparameters. Subclasses say how to compute with C and K."""
+
+    #: The number of points on which trying several starts is still quick.
+    quick_size: int
+
+    def __init__(self, problem: Problem, values: Values) -> None:
+        self.problem, self.values = problem, values
+        for self.jitter in JITTERS:
+            if (factorised := self._factorise(self.jitter)) is not None:
+                break
+        else:
+            raise np.linalg.LinAlgError("The covariance of the data is singular. Give yerr or noise.")
+        log_determinant, white = factorised
+        self._white_y, self._white_ones = white[:, 0], white[:, 1:]
+        self._level, self._level_variance = 0.0, 0.0
+        if problem.unknown_mean:
+            ones = white[:, 1]
+            self._level_variance = 1 / float(ones @ ones)
+            self._level = float(ones @ self._white_y) * self._level_variance
+            self._white_y = self._white_y - self._level * ones
+            log_determinant -= np.log(2 * np.pi * self._level_variance)
+        chi2 = self._white_y @ self._white_y
+        self.log_likelihood = -0.5 * float(chi2 + log_determinant + len(white) * np.log(2 * np.pi))
+
+    @abstractmethod
+    def _factorise(self, jitter: float) -> tuple[float, FloatArray] | None:
+        """log |C| and L⁻¹ `problem.columns`, or None if C is singular."""
+
+    @abstractmethod
+    def _whiten(self, columns: FloatArray) -> FloatArray:
+        """L⁻¹ columns."""
+
+    @abstractmethod
+    def _solve(self, columns: FloatArray) -> FloatArray:
+        """C⁻¹ columns."""
+
+    @abstractmethod
+    def _inverse_diagonal(self) -> FloatArray:
+        """The diagonal of C⁻¹."""
+
+    @abstractmethod
+    def _kernel_times(self, a: FloatArray, b: FloatArray, columns: FloatArray) -> FloatArray:
+        """K(a, b) columns."""
+
+    @abstractmethod
+    def _condition(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """K(x, data) `_weights`, and the posterior variance at x if the mean were known."""
+
+    @abstractmethod
+    def sample(self, x: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
+        """Posterior functions at x, one per row."""
+
+    @abstractmethod
+    def gradient(self, space: SearchSpace, u: FloatArray) -> FloatArray:
+        """d log L / du, where u is this solver's own place in `space`."""
+
+    @abstractmethod
+    def information(self, space: SearchSpace, u: FloatArray) -> FloatArray:
+        """A cheap, positive semi-definite stand-in for −d² log L / du²."""
+
+    @cached_property
+    def _weights(self) -> FloatArray:
+        """Columns α = C⁻¹ (y − mean), and C⁻¹ 1 for an unknown mean."""
+        columns = self.problem.columns.copy()
+        columns[:, 0] -= self._level
+        return self._solve(columns)
+
+    def _with_mean(self, explained: Any, total_weight: float | FloatArray = 1.0) -> tuple[Any, Any]:
+        """From K(x, data) `_weights`: the posterior mean, and the error that an unknown mean adds to it."""
+        mean = explained[:, 0] + (self.problem.offset + self._level) * total_weight
+        return mean, (total_weight - explained[:, -1]) * self._level_variance**0.5
+
+    def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Mean and variance of the function at x (Eq. 6)."""
+        explained, variance = self._condition(x)
+        mean, mean_error = self._with_mean(explained)
+        return mean, np.maximum(variance, 0) + mean_error**2
+
+    def weighted_sums(self, x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
+        """Mean and covariance of the sums `weights @ f(x)`; without weights, of f(x) itself."""
+        with_data, among = self._prior_of_sums(x, weights)
+        white = self._whiten(with_data)
+        mean, mean_error = self._with_mean(with_data.T @ self._weights, 1.0 if weights is None else weights.sum(1))
+        covariance = among - white.T @ white + np.outer(mean_error, mean_error)
+        return mean, (covariance + covariance.T) / 2
+
+    def _prior_of_sums(self, x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
+        """The prior covariance of the sums with the data, and among themselves."""
+        columns = np.eye(len(x)) if weights is None else np.ascontiguousarray(weights.T)
+        among = self._kernel_times(x, x, columns)
+        return self._kernel_times(self.problem.data.x, x, columns), among if weights is None else weights @ among
+
+    def pulls(self) -> FloatArray:
+        """Each point's distance from what all the others predict, in standard deviations (R & W, Eq. 5.12)."""
+        if self.problem.unknown_mean and len(self.problem.data) == 1:
+            return np.zeros(1)
+        precision = self._inverse_diagonal() - self._weights[:, -1] ** 2 * self._level_variance
+        return self._weights[:, 0] / np.sqrt(precision)
+
+
+def central_differences(function: Callable[[FloatArray], Any], u: FloatArray, step: float) -> FloatArray:
+    """d function / du, with u along the first axis."""
+    return np.array([(function(u + shift) - function(u - shift)) / (2 * step) for shift in step * np.eye(len(u))])

@@ -1,0 +1,106 @@
+"""What every analysis returns: values with errors, predictions, a verdict, and their display."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+
+from gpnb.arrays import FloatArray
+
+
+def rounded(value: float | FloatArray, error: float | FloatArray) -> str:
+    """`value ± error`, with two figures of the error. An error of 0 or NaN is left out."""
+    if np.ndim(value):
+        return ", ".join(rounded(v, e) for v, e in np.broadcast(value, error))  # type: ignore[misc, arg-type]
+    if not error > 0:
+        return f"{value:.6g}"
+    if math.isinf(error):
+        return f"{value:.3g} (not constrained)"
+    decimals = 1 - math.floor(math.log10(error))
+    if not -4 <= decimals <= 7:
+        exponent = math.floor(math.log10(max(abs(float(value)), float(error))))
+        shown = decimals + exponent
+        return f"({value / 10.0**exponent:.{shown}f} ± {error / 10.0**exponent:.{shown}f})e{exponent}"
+    return " ± ".join(f"{round(float(number), decimals):.{max(decimals, 0)}f}" for number in (value, error))
+
+
+def _html(text: str) -> str:
+    # JupyterLab typesets anything between two dollar signs, unless they sit in different elements.
+    return escape(text).replace("$", "<span>$</span>")
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate:
+    """A value with its standard deviation."""
+
+    value: float
+    error: float
+
+    def __repr__(self) -> str:
+        return rounded(self.value, self.error)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The mean at each point, the standard deviation of the function, and that of a new measurement.
+
+    `std_observed` adds the model's `noise`. It cannot know the `yerr` of a future point: add that in quadrature.
+    """
+
+    mean: FloatArray
+    std: FloatArray
+    std_observed: FloatArray
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    """What a careful physicist would check. Warnings need attention; notes only inform."""
+
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return not self.warnings
+
+    @property
+    def messages(self) -> list[str]:
+        return [*self.warnings, *self.notes]
+
+    def __add__(self, other: "Verdict") -> "Verdict":
+        return Verdict(self.warnings + other.warnings, self.notes + other.notes)
+
+    def _lines(self) -> list[str]:
+        lines = [f"⚠ {warning}" for warning in self.warnings] or ["✓ All checks passed."]
+        return lines + [f"Note: {note}" for note in self.notes]
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _repr_html_(self) -> str:
+        style = f"border-left: 4px solid {'#009e73' if self.ok else '#e69f00'}; padding-left: 8px; max-width: 50em"
+        return f'<div style="{style}">{"<br>".join(map(_html, self._lines()))}</div>'
+
+
+class Result(ABC):
+    """A result that shows itself as a small table above its verdict."""
+
+    @property
+    @abstractmethod
+    def verdict(self) -> Verdict: ...
+
+    @abstractmethod
+    def _rows(self) -> Iterable[tuple[str, str]]: ...
+
+    def __repr__(self) -> str:
+        rows = list(self._rows())
+        width = max(len(label) for label, _ in rows)
+        return "\n".join([*(f"{label:<{width}}  {text}" for label, text in rows), repr(self.verdict)])
+
+    def _repr_html_(self) -> str:
+        cell = '<td style="text-align: left">{}</td>'.format
+        rows = "".join(f"<tr>{cell(_html(label))}{cell(_html(text))}</tr>" for label, text in self._rows())
+        return f'<table style="margin-left: 0">{rows}</table>{self.verdict._repr_html_()}'

@@ -1,0 +1,1 @@
+"""Plots and widgets: the only home of matplotlib and ipywidgets."""
