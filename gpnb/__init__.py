@@ -13,10 +13,14 @@ _NAMES_BY_MODULE = {
     "gp.formulas": ["RBF", "Matern", "Periodic", "Linear", "NeuralNetwork", "VaryingLengthscale"],
     "gp.foreign": ["FromGPyTorch"],
     "gp.storage": ["load"],
+    "results": ["Estimate"],
+    "bo.loop": ["minimize", "least_squares"],
+    "bo.optimizer": ["Optimizer"],
+    "analyses.scan": ["scan_from_events"],
     "io.table": ["read_table"],
     "analyses.drift": ["fit_drift"],
     "analyses.scan_files": ["read_scan"],
-    "analyses.tuning": ["tune_gains"],
+    "analyses.tuning": ["tune_gains", "OwnScan"],
 }
 _MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULE_BY_NAME)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 import numpy as np
 
@@ -27,17 +28,17 @@ def rounded(value: float | FloatArray, error: float | FloatArray) -> str:
     return " ± ".join(f"{round(float(number), decimals):.{max(decimals, 0)}f}" for number in (value, error))
 
 
-def _html(text: str) -> str:
+def as_html(text: str) -> str:
     # JupyterLab typesets anything between two dollar signs, unless they sit in different elements.
     return escape(text).replace("$", "<span>$</span>")
 
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
-    """A value with its standard deviation."""
+    """A value with its standard deviation, or an array of each."""
 
-    value: float
-    error: float
+    value: Any
+    error: Any
 
     def __repr__(self) -> str:
         return rounded(self.value, self.error)
@@ -82,7 +83,7 @@ class Verdict:
 
     def _repr_html_(self) -> str:
         style = f"border-left: 4px solid {'#009e73' if self.ok else '#e69f00'}; padding-left: 8px; max-width: 50em"
-        return f'<div style="{style}">{"<br>".join(map(_html, self._lines()))}</div>'
+        return f'<div style="{style}">{"<br>".join(map(as_html, self._lines()))}</div>'
 
 
 class Result(ABC):
@@ -102,5 +103,5 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         cell = '<td style="text-align: left">{}</td>'.format
-        rows = "".join(f"<tr>{cell(_html(label))}{cell(_html(text))}</tr>" for label, text in self._rows())
+        rows = "".join(f"<tr>{cell(as_html(label))}{cell(as_html(text))}</tr>" for label, text in self._rows())
         return f'<table style="margin-left: 0">{rows}</table>{self.verdict._repr_html_()}'

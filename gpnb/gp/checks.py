@@ -16,8 +16,9 @@ from gpnb.results import Verdict
 FALSE_ALARMS = 1e-3
 
 
-def check_model(solver: Solver, parameters: Sequence[Parameter], pulls: FloatArray, fit: Fit | None) -> Verdict:
-    warnings = [*_pulls(pulls), *_collapse(solver, parameters), *_far_origin(solver)]
+def check_data(solver: Solver, pulls: FloatArray) -> Verdict:
+    """Whether the model describes the data."""
+    warnings = [*_pulls(pulls), *_far_origin(solver)]
     notes = []
     if dropped := solver.problem.data.dropped:
         notes.append(f"{dropped} row(s) with a missing value were left out.")
@@ -25,11 +26,15 @@ def check_model(solver: Solver, parameters: Sequence[Parameter], pulls: FloatArr
         notes.append(
             f"The covariance was singular, so noise of {solver.jitter**0.5:.0e} times the amplitude was added."
         )
-    verdict = Verdict(tuple(warnings), tuple(notes))
-    return verdict if fit is None else check_fit(fit, len(pulls)) + verdict
+    return Verdict(tuple(warnings), tuple(notes))
+
+
+def check_length_scales(solver: Solver, parameters: Sequence[Parameter]) -> Verdict:
+    return Verdict(tuple(_collapse(solver, parameters)))
 
 
 def check_fit(fit: Fit, points: int) -> Verdict:
+    """Whether the best-fit hyperparameters can be taken as known."""
     space, best = fit.space, fit.optima[0]
     warnings, notes = [], []
     if not best.converged:

@@ -43,6 +43,7 @@ def _strips(rows: int, width: int, numbers: int = STRIP) -> Iterator[slice]:
 
 class DenseSolver(Solver):
     quick_size = 200
+    growth = 2.2
 
     def __init__(self, problem: Problem, values: Values) -> None:
         self._x, self._tensors = torch.tensor(problem.data.x), tensors(values)

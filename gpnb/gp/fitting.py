@@ -1,10 +1,11 @@
 """The hyperparameter fitter: several starts on few points, then a few well-aimed steps on all of them."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import lsq_linear, minimize
+from scipy.optimize import Bounds, OptimizeResult, lsq_linear, minimize
 
 from gpnb.arrays import FloatArray
 from gpnb.gp.data import Data
@@ -18,7 +19,7 @@ from gpnb.threads import one_thread
 CLIMBS = 4
 STARTS_PER_CLIMB = 4
 #: A fit has converged when the next step promises less than this in log L.
-TOLERANCE = 1e-4
+TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,31 +54,40 @@ def solve(problem: Problem, values: Values) -> Solver:
     return solver_type(problem)(problem, values)
 
 
-def climb(problem: Problem, space: SearchSpace, start: FloatArray, steps: int = 200, tolerance: float = 1e-7) -> Optimum:
-    """The optimum uphill from `start`, by L-BFGS-B."""
+def climb(
+    problem: Problem,
+    space: SearchSpace,
+    start: FloatArray,
+    steps: int = 200,
+    tolerance: float = 1e-7,
+    log_prior: Callable[[FloatArray], tuple[float, FloatArray]] | None = None,
+) -> Optimum:
+    """The optimum uphill from `start`, by L-BFGS-B. `log_prior` gives a term to add, and its gradient."""
     if not len(space):
         return Optimum(start, solve(problem, space.values(start)).log_likelihood, True)
-    first: list[float] = []
+
+    def height_and_slope(u: FloatArray) -> tuple[float, FloatArray]:
+        solver, (extra, pull) = solve(problem, space.values(u)), log_prior(u) if log_prior else (0.0, 0.0)
+        return solver.log_likelihood + extra, solver.gradient(space, u) + pull
+
+    # Measured from the start, since the units of y shift log L. Scaled, since the first step is the gradient itself,
+    # and would land in a corner where the likelihood is flat.
+    base, first_slope = height_and_slope(start)
+    scale, heights = max(1.0, float(np.linalg.norm(first_slope))), [0.0]
 
     def objective(u: FloatArray) -> tuple[float, FloatArray]:
-        solver = solve(problem, space.values(u))
-        gradient = solver.gradient(space, u)
-        if not first:
-            first.extend([solver.log_likelihood, max(1.0, float(np.linalg.norm(gradient)))])
-        # Measured from the start, since the units of y shift log L and the stopping rule is relative. Scaled, since
-        # the first step is the gradient itself, and would land in a corner where the likelihood is flat.
-        return (first[0] - solver.log_likelihood) / first[1], -gradient / first[1]
+        height, slope = (base, first_slope) if np.array_equal(u, start) else height_and_slope(u)
+        return (base - height) / scale, -slope / scale
 
-    def stop_when_flat(intermediate_result: object) -> None:
-        history.append(intermediate_result.fun * first[1])  # type: ignore[attr-defined]
-        if len(history) > 2 and history[-3] - history[-1] < tolerance:
+    def stop_when_flat(intermediate_result: OptimizeResult) -> None:
+        heights.append(-intermediate_result.fun * scale)
+        if len(heights) > 2 and heights[-1] - heights[-3] < tolerance:
             raise StopIteration
 
-    history: list[float] = []
-    bounds = np.column_stack([space.lower, space.upper])
-    options = {"maxiter": steps, "ftol": 0, "gtol": 1e-10, "maxls": 8, "maxcor": 20}
+    options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 0, "gtol": 1e-10, "maxls": 8, "maxcor": 20}
+    bounds = Bounds(space.lower, space.upper)
     found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=stop_when_flat)
-    return Optimum(found.x, first[0] - found.fun * first[1], found.nit < steps)
+    return Optimum(found.x, base - found.fun * scale, found.status != 1)
 
 
 def _newton_step(space: SearchSpace, u: FloatArray, gradient: FloatArray, curvature: FloatArray, reach: float) -> FloatArray:
@@ -88,8 +98,9 @@ def _newton_step(space: SearchSpace, u: FloatArray, gradient: FloatArray, curvat
     return lsq_linear(root.T, np.linalg.solve(root, gradient / scale), limits, method="bvls").x / scale
 
 
-def polish(problem: Problem, space: SearchSpace, u: FloatArray, solver: Solver) -> tuple[Optimum, Solver]:
+def polish(problem: Problem, space: SearchSpace, u: FloatArray, tolerance: float) -> tuple[Optimum, Solver]:
     """The optimum near u, by Newton steps: the solver's information first, then BFGS updates of it."""
+    solver = solve(problem, space.values(u))
     gradient, curvature, reach = solver.gradient(space, u), solver.information(space, u), 1.0
     for _ in range(60):
         step = _newton_step(space, u, gradient, curvature, reach)
@@ -98,10 +109,13 @@ def polish(problem: Problem, space: SearchSpace, u: FloatArray, solver: Solver) 
         gain = trial.log_likelihood - solver.log_likelihood
         if gain > 0:
             u, solver = u + step, trial
-        if promised < TOLERANCE or (promised < 30 * TOLERANCE and abs(gain / promised - 1) < 0.2):
+        if promised < tolerance or (promised < 30 * tolerance and abs(gain / promised - 1) < 0.2):
             return Optimum(u, solver.log_likelihood, True), solver
         if not gain > 0:
-            reach = np.abs(step).max() / 3
+            # Stiffen the model along this step, so that it would have predicted what happened.
+            along = curvature @ step
+            curvature = curvature + 2 * (promised - gain) * np.outer(along, along) / (along @ step) ** 2
+            reach = np.abs(step).max() / 2
             continue
         reach = min(2 * reach, 2.0) if gain > promised / 2 else reach
         change, gradient = gradient, solver.gradient(space, u)
@@ -117,11 +131,13 @@ def polish(problem: Problem, space: SearchSpace, u: FloatArray, solver: Solver) 
 def _subset(data: Data, size: int) -> Data:
     """Two thirds spread over all the data, for long scales, and the rest in tight clusters, for short ones."""
     rng = np.random.default_rng(0)  # not a source of randomness: a fit always takes the same subset
-    rows = [rng.choice(len(data), 2 * size // 3, replace=False)]
+    shuffled = rng.permutation(len(data))
     scaled = (data.x - data.x[0]) / np.where(data.x.std(axis=0) > 0, data.x.std(axis=0), 1)
-    for centre in scaled[rows[0][:3]]:
-        rows.append(np.argpartition(np.square(scaled - centre).sum(axis=1), size // 9)[: size // 9])
-    return data.take(np.unique(np.concatenate(rows)))
+    chosen = np.zeros(len(data), dtype=bool)
+    for centre in scaled[shuffled[:3]]:
+        chosen[np.argpartition(np.square(scaled - centre).sum(axis=1), size // 9)[: size // 9]] = True
+    chosen[shuffled[~chosen[shuffled]][: size - chosen.sum()]] = True
+    return data.take(np.flatnonzero(chosen))
 
 
 def _log_likelihood(problem: Problem, space: SearchSpace, u: FloatArray) -> float:
@@ -161,7 +177,8 @@ def _sees_structure(problem: Problem, optimum: Optimum) -> bool:
 
 def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, Solver]:
     """Maximises the marginal likelihood (Eq. 7)."""
-    count, size = len(problem.data), solver_type(problem).quick_size
+    kind = solver_type(problem)
+    count, size = len(problem.data), kind.quick_size
     if not len(space):
         optima = [climb(problem, space, np.empty(0))]
         return Fit(space, tuple(optima)), solve(problem, space.values(optima[0].u))
@@ -175,14 +192,17 @@ def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, Solver]:
         if _sees_structure(part, optima[0]):
             break
         size *= 3
-    while size < count:
-        size = 5 * size if 12 * size < count else count
-        part = problem if size == count else replace(problem, data=_subset(problem.data, size))
-        optima, solver = _refine(part, space, optima)
+    # Each rung of the ladder costs a small part of the next, and saves it some steps.
+    ladder = [count]
+    while ladder[0] > 1.5 * kind.growth * size:
+        ladder.insert(0, int(ladder[0] / kind.growth))
+    for size in ladder[:-1]:
+        optima, _ = _refine(replace(problem, data=_subset(problem.data, size)), space, optima, 0.02)
+    optima, solver = _refine(problem, space, optima, TOLERANCE)
     return Fit(space, tuple(optima)), solver
 
 
-def _refine(problem: Problem, space: SearchSpace, optima: list[Optimum]) -> tuple[list[Optimum], Solver]:
+def _refine(problem: Problem, space: SearchSpace, optima: list[Optimum], tolerance: float) -> tuple[list[Optimum], Solver]:
     """Carries the optima of a subset over to more data, and drops those that have no chance."""
     rivals = [optimum.u for optimum in optima if optimum.log_likelihood > optima[0].log_likelihood - 10]
     rivals = [u for i, u in enumerate(rivals) if all(np.abs(u - other).max() > 0.3 for other in rivals[:i])]
@@ -191,7 +211,7 @@ def _refine(problem: Problem, space: SearchSpace, optima: list[Optimum]) -> tupl
         rivals = [rivals[i] for i in np.argsort(-scores) if scores[i] > scores.max() - 20]
     found: list[Optimum] = []
     for u in rivals:
-        optimum, solver = polish(problem, space, u, solve(problem, space.values(u)))
+        optimum, solver = polish(problem, space, u, tolerance)
         if not found or optimum.log_likelihood > found[0].log_likelihood + 5e-3:
             best = solver
         found = _distinct([*found, optimum])

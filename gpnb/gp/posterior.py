@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from gpnb.arrays import FloatArray, Seed, as_floats, read_only
 from gpnb.gp import quadrature, uncertainty
-from gpnb.gp.checks import check_model
+from gpnb.gp.checks import check_data, check_fit, check_length_scales
 from gpnb.gp.data import Data, as_points
 from gpnb.gp.dense import DenseSolver, check_memory
 from gpnb.gp.fitting import Fit
@@ -114,7 +114,8 @@ class Posterior(Predictive, Result):
 
     @cached_property
     def verdict(self) -> Verdict:  # type: ignore[override]
-        return check_model(self.solver, self.prior.parameters, self.pulls, self.fit)
+        verdict = Verdict() if self.fit is None else check_fit(self.fit, len(self.data))
+        return verdict + check_length_scales(self.solver, self.prior.parameters) + check_data(self.solver, self.pulls)
 
     def _points(self, x: ArrayLike) -> FloatArray:
         return as_points(x, self.data.x.shape[1])

@@ -124,10 +124,12 @@ class SearchSpace:
         squared = np.exp(2 * np.where(self._real, 0, u)) - self._knee**2
         return np.where(self._real, u, self._scale * np.sqrt(np.maximum(squared, 0)))
 
-    def values(self, u: FloatArray) -> Values:
-        """All hyperparameters at u, the fixed ones included."""
-        flat = self.flat_values(u)
+    def named(self, flat: FloatArray) -> Values:
+        """All hyperparameters by name, the fixed ones included."""
         return self._held | {name: np.array(flat[place]) for name, place in self.places.items()}
+
+    def values(self, u: FloatArray) -> Values:
+        return self.named(self.flat_values(u))
 
     def coordinates(self, values: Values) -> FloatArray:
         """The u nearest to `values` within the bounds; NaN where a value is missing."""

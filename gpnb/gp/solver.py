@@ -47,6 +47,8 @@ class Solver(ABC):
 
     #: The number of points on which trying several starts is still quick.
     quick_size: int
+    #: From there on, the factor by which a fit enlarges its subset of the data.
+    growth: float
 
     def __init__(self, problem: Problem, values: Values) -> None:
         self.problem, self.values = problem, values

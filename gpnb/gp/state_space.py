@@ -47,6 +47,7 @@ class StateSpaceSolver(Solver):
     """Vectors over the data come and go in the user's order; whitened ones are in the order of time."""
 
     quick_size = 4000
+    growth = 8.0
 
     def __init__(self, problem: Problem, values: Values) -> None:
         self._model, self._order = _model(problem.kernel, values), problem.data.order

@@ -43,7 +43,7 @@ def _describe(thing: Any) -> Any:
     if kind not in (*_KERNELS, "FromGPyTorch"):
         raise TypeError(f"A kernel of the type {kind} cannot be saved.")
     names = [entry.name for entry in fields(thing) if entry.name != "module"]  # type: ignore[arg-type]
-    return {"kernel": kind} | {name: _describe(getattr(thing, name)) for name in names}
+    return {"type": kind} | {name: _describe(getattr(thing, name)) for name in names}
 
 
 def _rebuild(entry: Any, modules: Iterator[Any]) -> Any:
@@ -53,9 +53,9 @@ def _rebuild(entry: Any, modules: Iterator[Any]) -> Any:
         return entry
     if "fixed" in entry:
         return Fixed(entry["fixed"])
-    settings = {name: _rebuild(value, modules) for name, value in entry.items() if name != "kernel"}
-    if entry["kernel"] != "FromGPyTorch":
-        return _KERNELS[entry["kernel"]](**settings)
+    settings = {name: _rebuild(value, modules) for name, value in entry.items() if name != "type"}
+    if entry["type"] != "FromGPyTorch":
+        return _KERNELS[entry["type"]](**settings)
     from gpnb.gp.foreign import FromGPyTorch  # importing GPyTorch takes a second
 
     if (module := next(modules, None)) is None:

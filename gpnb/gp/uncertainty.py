@@ -72,7 +72,7 @@ def profile(problem: Problem, parameters: Sequence[Parameter], fit: Fit, name: s
             found = (
                 climb(problem, section, start, tolerance=1e-3)
                 if quick
-                else polish(problem, section, start, solve(problem, values))[0]
+                else polish(problem, section, start, 1e-2)[0]
             )
             u, height = space.coordinates(section.values(found.u)), found.log_likelihood
             points[float(values[name])] = height

@@ -1,0 +1,147 @@
+"""Fitting the Gaussian core of a peak, in many histograms at once.
+
+In a window scaled to −1 < u < 1, the expected counts are exp(a + b·u + c·u²). The Poisson likelihood is concave in
+(a, b, c), so Newton's method reaches its one maximum in a few steps, for all histograms together.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter1d
+from scipy.signal import find_peaks
+
+from gpnb.arrays import FloatArray, IntArray
+
+# Fine enough that events hopping between bins do not make the peak jitter as a gain changes.
+BINS = 256
+MIN_EVENTS = 30
+#: The automatic window, in standard deviations from the peak. It is shorter on the side of the low-energy tail.
+CORE = np.array([-1.8, 2.5])
+
+_U = (np.arange(BINS) + 0.5) / BINS * 2 - 1
+_POWERS = _U[:, None] ** np.arange(3)
+_PRODUCTS = (_POWERS[:, :, None] * _POWERS[:, None, :]).reshape(BINS, 9)
+#: Bin weights. The automatic window fades out, or events crossing its ends would make the loss rough.
+SOFT_ENDS = np.minimum(1, (1 - np.abs(_U)) / 0.3)
+HARD_ENDS = np.ones(BINS)
+
+
+@njit(cache=True, fastmath={"contract"})
+def histogram_sums(
+    charges: NDArray[np.float32], weights: FloatArray, starts: IntArray, gains: FloatArray, windows: FloatArray
+) -> FloatArray:
+    """Sums of the weights and of their squares, per position and bin of Σ gains·charges (Eq. 2).
+
+    `charges` is (PMTs, events), sorted by position; position k owns the events starts[k] to starts[k + 1].
+    Empty `weights` mean 1.
+    """
+    sums = np.zeros((2, len(windows), BINS + 2))
+    place = np.empty(2048, dtype=np.float32)
+    for k in range(len(windows)):
+        per_channel = BINS / (windows[k, 1] - windows[k, 0])
+        for first in range(starts[k], starts[k + 1], len(place)):
+            count = min(len(place), starts[k + 1] - first)
+            place[:] = 1 - windows[k, 0] * per_channel
+            for pmt in range(len(gains)):
+                factor, block = np.float32(gains[pmt] * per_channel), charges[pmt, first : first + count]
+                for event in range(count):
+                    place[event] += factor * block[event]
+            for event in range(count):
+                index = np.uint32(min(max(place[event], np.float32(0)), np.float32(BINS + 1)))
+                if len(weights):
+                    sums[0, k, index] += weights[first + event]
+                    sums[1, k, index] += weights[first + event] ** 2
+                else:
+                    sums[0, k, index] += 1
+    if not len(weights):
+        sums[1] = sums[0]
+    return sums[:, :, 1:-1]
+
+
+@dataclass(frozen=True, eq=False)
+class PeakFits:
+    """One fit per histogram. Where `problems` names a cause, the peak, its error and its width are NaN."""
+
+    windows: FloatArray
+    counts: FloatArray
+    variances: FloatArray
+    expected: FloatArray
+    peak: FloatArray
+    error: FloatArray
+    width: FloatArray
+    problems: dict[int, str]
+
+    def coarse(self, bins: int = 16) -> FloatArray:
+        """Counts, their variances and the fitted counts, in fewer bins."""
+        return np.reshape([self.counts, self.variances, self.expected], (3, len(self.peak), bins, -1)).sum(axis=-1)
+
+    @property
+    def misfit(self) -> FloatArray:
+        """The rms difference between data and fit beyond statistics, as a share of the peak's height."""
+        counts, variances, expected = self.coarse()
+        excess = np.mean((counts - expected) ** 2 - 3 * variances, axis=1)
+        return np.sqrt(np.maximum(excess, 0)) / expected.max(axis=1)
+
+
+def _times(left: FloatArray, right: FloatArray) -> FloatArray:
+    """A matrix product without BLAS, whose threads made a fit twenty times slower on a busy machine."""
+    return np.einsum("ij,kj->ik", left, np.ascontiguousarray(right.T))
+
+
+def fit_peaks(counts: FloatArray, variances: FloatArray, windows: FloatArray, ends: FloatArray) -> PeakFits:
+    """Maximum-likelihood fits. The errors are sandwich estimates, which also hold for weighted events."""
+    enough = np.maximum(counts.sum(axis=1), 0) ** 2 > MIN_EVENTS * variances.sum(axis=1)
+    usable = np.where(enough[:, None], counts, np.exp(-(_U**2)))
+    shape = np.tile([0.0, -0.7, -2.3], (len(counts), 1))
+    shape[:, 0] = np.log(usable.sum(axis=1) / np.exp(_POWERS @ shape[0]).sum())
+    for _ in range(50):
+        expected = np.exp(np.minimum(_times(shape, _POWERS.T), 200))
+        inverse = np.linalg.inv(_times(expected * ends, _PRODUCTS).reshape(-1, 3, 3) + 1e-30 * np.eye(3))
+        step = np.einsum("kij,kj->ki", inverse, _times((usable - expected) * ends, _POWERS))
+        size = np.abs(step).max(axis=1)
+        shape += step / np.maximum(size / 2, 1)[:, None]
+        if size.max() < 1e-5:
+            break
+
+    covariance = inverse @ _times(variances * ends**2, _PRODUCTS).reshape(-1, 3, 3) @ inverse
+    _, slope, bend = shape.T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        top, width = -slope / (2 * bend), np.sqrt(-0.5 / bend)
+        sensitivity = np.column_stack([0 * top, -0.5 / bend, -top / bend])
+        error = np.sqrt(np.einsum("ki,kij,kj->k", sensitivity, covariance, sensitivity))
+        causes = {
+            "the peak lies outside the fit range": ~(np.abs(top) < 1),
+            "there is no clear peak in the fit range": ~(bend < -2 * np.sqrt(covariance[:, 2, 2])),
+            "the fit did not converge": ~(size < 1e-5),
+            f"there are fewer than {MIN_EVENTS} events in the fit range": ~enough,
+        }
+    problems = {int(k): cause for cause, failed in causes.items() for k in np.flatnonzero(failed)}
+    half = np.diff(windows)[:, 0] / 2
+    half[list(problems)] = np.nan
+    return PeakFits(windows, counts, variances, expected, windows.mean(axis=1) + half * top, half * error, half * width, problems)
+
+
+def rough_peak(totals: FloatArray, weights: FloatArray | None, guess: float | None) -> tuple[float, float]:
+    """Position and standard deviation of the line in a spectrum: the one nearest to `guess`, or the only one."""
+    low, high = np.quantile(totals, [0.002, 0.998]) if guess is None else (0.4 * guess, 1.6 * guess)
+    if not high > low:
+        raise ValueError("all events have the same charge")
+    counts, edges = np.histogram(totals, BINS, (low, high), weights=weights)
+    variances = counts if weights is None else np.histogram(totals, edges, weights=weights**2)[0]
+    blur = 30 * len(totals) ** -0.2
+    smooth = gaussian_filter1d(counts.astype(float), blur, mode="nearest")
+    noise = np.sqrt(gaussian_filter1d(variances.astype(float), blur, mode="nearest") / (2 * np.sqrt(np.pi) * blur))
+    bins, found = find_peaks(smooth, prominence=0, width=0)
+    areas = found["prominences"] * found["widths"]
+    real = (found["prominences"] > 3.5 * noise[bins]) & (areas > 0.03 * areas.max(initial=0))
+    if not real.any():
+        raise ValueError("the spectrum has no clear peak" + ("" if guess is None else f" near {guess:g}"))
+    step = edges[1] - edges[0]
+    places, areas, widths = low + (bins[real] + 0.5) * step, areas[real], found["widths"][real] * step / 2.355
+    chosen = np.argmax(areas) if guess is None else np.argmin(np.abs(places - guess))
+    # A smaller bump below the line is its backscatter or noise. One above it may well be the line itself.
+    if guess is None and np.any((places > places[chosen]) | ((places < places[chosen]) & (areas > areas[chosen] / 3))):
+        raise ValueError(f"there are peaks near {' and '.join(f'{p:.4g}' for p in places)}; choose one with guess")
+    return float(places[chosen]), float(np.sqrt(max(widths[chosen] ** 2 - (blur * step) ** 2, widths[chosen] ** 2 / 4)))

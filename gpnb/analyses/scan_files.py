@@ -1,0 +1,85 @@
+"""Scans from files: one event table, or a manifest that lists one table per position."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpnb.analyses.scan import Scan, scan_from_events
+from gpnb.io.table import Table, read_table, without_unit
+
+_NEVER_CHARGES = re.compile(r"\b(run|index|idx|id|event|evt|unnamed|\w*time\w*|tdc|t|x|y|pos|ped|pedestal)\b")
+
+
+def _numbered_family(table: Table) -> list[str]:
+    families = defaultdict(list)
+    for name in table.names:
+        if parts := re.fullmatch(r"(\D*)(\d+)(\D*)", without_unit(name)):
+            stem = re.sub(r"[\W_]+", " ", f"{parts[1]} {parts[3]}").strip().lower()
+            if not _NEVER_CHARGES.search(stem):
+                families[stem].append((int(parts[2]), name))
+    found = [[name for _, name in sorted(members)] for members in families.values() if len(members) > 1]
+    if len(found) != 1:
+        raise ValueError(
+            f"{table.path.name} has {len(found) or 'no'} numbered families of columns, such as pmt0, pmt1, ... "
+            f"Name the charges in charge_columns. Its columns are: {', '.join(table.names)}."
+        )
+    return found[0]
+
+
+def _listed_files(table: Table) -> list[Path] | None:
+    if "file" not in table or len(table.names) > 5 or len(table) > 10_000:
+        return None
+    names = table.text("file")
+    if names.isna().any():
+        raise ValueError(f"{table.path.name} has a row without a file.")
+    return [table.path.parent / name.replace("\\", "/") for name in names]
+
+
+def read_scan(
+    path: str | PathLike[str],
+    *,
+    charge_columns: Sequence[str] | None = None,
+    x_column: str = "x",
+    y_column: str = "y",
+    weight_column: str | None = None,
+    **options: Any,
+) -> Scan:
+    """Reads an event table: the source's position, and one charge per PMT.
+
+    The charges are `charge_columns`, or else the one numbered family of columns, in numeric order. A column named
+    `weight` is used as such, unless `weight_column` names another, or is "".
+
+    A table with only the columns x, y, `file` and perhaps `weight` is a manifest. Its files hold the charges, and
+    lie relative to it. Further options are those of `scan_from_events`: pedestals, centre, fit_range and guess.
+    """
+    table = read_table(path)
+    files = _listed_files(table)
+    parts, columns, weighted = [], charge_columns, False
+    positions = np.column_stack([table.numbers(x_column), table.numbers(y_column)])
+    weight_name = "weight" if weight_column is None else weight_column
+    for row, events in enumerate([table] if files is None else map(read_table, files)):
+        columns = columns or _numbered_family(events)
+        if not charge_columns and len(_numbered_family(events)) != len(columns):
+            raise ValueError(f"{events.path.name} does not have the same PMTs as the first file: {', '.join(columns)}.")
+        weights = np.ones(len(events))
+        for source, rows in [(events, slice(None))] + ([] if files is None else [(table, row)]):  # type: ignore[list-item]
+            if weight_name and weight_name in source:
+                weights, weighted = weights * source.numbers(weight_name)[rows], True
+        where = positions if files is None else np.tile(positions[row], (len(events), 1))
+        parts.append(np.column_stack([where, weights, *map(events.numbers, columns)]))
+    if weight_column and not weighted:
+        table.numbers(weight_column)  # raises, and lists the columns that exist
+    joined = np.concatenate(parts)
+    x, y, weights = joined[:, :3].T
+    return scan_from_events(x, y, joined[:, 3:], pmts=columns, weights=weights if weighted else None, **options)
+
+
+def scan_files(path: str | PathLike[str]) -> list[Path]:
+    """The files that `read_scan` reads for `path`."""
+    path = Path(path).expanduser()
+    return [path] if path.stat().st_size > 10**6 else [path, *(_listed_files(read_table(path)) or [])]

@@ -1,0 +1,115 @@
+"""What a search knows: its evaluations, the goal that scores them, and what a method proposes next."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from gpnb.arrays import FloatArray
+from gpnb.bo.bounds import Bounds
+
+Goal: TypeAlias = Literal["minimum", "maximum", "least squares"]
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """A point in the user's units, and what was measured there: one value, or a vector of residuals."""
+
+    x: FloatArray
+    status: Literal["pending", "ok", "failed"] = "pending"
+    values: FloatArray = field(default_factory=lambda: np.empty(0))
+    errors: FloatArray = field(default_factory=lambda: np.empty(0))
+    message: str = ""
+    memo: Mapping[str, Any] = field(default_factory=dict)
+
+
+#: Turns the successful evaluations into one row of residuals each, where the stored values are not the residuals.
+ToResiduals: TypeAlias = Callable[[list[Evaluation]], FloatArray]
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """Evaluations in the order in which they were asked for. The arrays hold those that succeeded.
+
+    `start` is the user's starting point, if there is one, in the unit cube like all `points`.
+    """
+
+    bounds: Bounds
+    goal: Goal
+    evaluations: tuple[Evaluation, ...] = ()
+    start: FloatArray | None = None
+    to_residuals: ToResiduals | None = None
+
+    def __len__(self) -> int:
+        return len(self.evaluations)
+
+    @cached_property
+    def succeeded(self) -> list[Evaluation]:
+        return [evaluation for evaluation in self.evaluations if evaluation.status == "ok"]
+
+    def points_with(self, *statuses: str) -> FloatArray:
+        chosen = [evaluation.x for evaluation in self.evaluations if evaluation.status in statuses]
+        return self.bounds.to_unit(np.reshape(chosen, (-1, len(self.bounds))))
+
+    @cached_property
+    def points(self) -> FloatArray:
+        return self.points_with("ok")
+
+    @cached_property
+    def values(self) -> FloatArray:
+        return np.array([evaluation.values for evaluation in self.succeeded])
+
+    @cached_property
+    def errors(self) -> FloatArray:
+        return np.array([evaluation.errors for evaluation in self.succeeded])
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.goal == "maximum" else 1
+
+    @cached_property
+    def residuals(self) -> FloatArray:
+        return self.values if self.to_residuals is None else self.to_residuals(self.succeeded)
+
+    @cached_property
+    def losses(self) -> FloatArray:
+        """What the user wants low or high, signed so that lower is better."""
+        if not self.succeeded:
+            return np.empty(0)
+        return np.sum(self.residuals**2, axis=1) if self.goal == "least squares" else self.sign * self.values[:, 0]
+
+    def loss_of(self, number: int) -> float:
+        """Infinite if that evaluation did not succeed."""
+        evaluation = self.evaluations[number]
+        return float(self.losses[self.succeeded.index(evaluation)]) if evaluation.status == "ok" else np.inf
+
+    @cached_property
+    def loss_errors(self) -> FloatArray:
+        """How much each loss would scatter if it were measured again, as far as that is known."""
+        if self.to_residuals is not None:
+            return np.zeros(len(self.succeeded))
+        slopes = 2 * self.values if self.goal == "least squares" else 1.0
+        return np.linalg.norm(slopes * self.errors, axis=-1)
+
+    @property
+    def memo(self) -> Mapping[str, Any]:
+        """What the method last noted down."""
+        return next((evaluation.memo for evaluation in reversed(self.evaluations) if evaluation.memo), {})
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """The next point, in the unit cube.
+
+    A method keeps no state. What it wants to remember, such as a warm start, goes into `memo` as plain JSON: the journal
+    stores it, so that a resumed search continues exactly. `gain` is the fall of the loss that the method expects.
+    """
+
+    point: FloatArray
+    memo: Mapping[str, Any] = field(default_factory=dict)
+    gain: float = np.inf
+
+
+Method: TypeAlias = Callable[[History, np.random.Generator], Proposal]

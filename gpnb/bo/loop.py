@@ -1,0 +1,147 @@
+"""Running a whole search on a function."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, as_completed
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from gpnb.arrays import FloatArray
+from gpnb.bo.bounds import BoundsLike, Point
+from gpnb.bo.history import Method, Proposal
+from gpnb.bo.methods import DRIVING
+from gpnb.bo.optimizer import Optimizer
+from gpnb.bo.study import Study
+from gpnb.results import Estimate
+
+MAX_BUDGET = 5000
+#: If this many first evaluations all raise, the function is broken rather than unlucky.
+FIRST_FAILURES = 3
+
+
+class _BudgetSpent(Exception):
+    pass
+
+
+class _Loop:
+    def __init__(self, function: Callable[[Point], Any], optimizer: Optimizer, budget: int, bar: tqdm) -> None:
+        self.function, self.optimizer, self.budget, self.bar = function, optimizer, budget, bar
+        self.raised_in_a_row = 0
+
+    def evaluate(self, numbers: list[int], executor: Executor | None) -> None:
+        """Records each result as it arrives."""
+        history = self.optimizer.history
+        points = {number: history.bounds.show(history.evaluations[number].x) for number in numbers}
+        if executor is None:
+            for number, point in points.items():
+                self.record(number, partial(self.function, point))
+            return
+        futures = {executor.submit(self.function, point): number for number, point in points.items()}
+        try:
+            for future in as_completed(futures):
+                self.record(futures[future], future.result)
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def record(self, number: int, outcome: Callable[[], Any]) -> None:
+        optimizer, x = self.optimizer, self.optimizer.history.evaluations[number].x
+        try:
+            result = outcome()
+        except Exception as error:
+            self.raised_in_a_row += 1
+            if self.raised_in_a_row >= min(FIRST_FAILURES, self.budget) and not optimizer.history.succeeded:
+                error.add_note(f"The search stopped, because its first {self.raised_in_a_row} evaluations all raised.")
+                raise
+            optimizer.finish(number, x, None, message=f"{type(error).__name__}: {error}")
+        else:
+            self.raised_in_a_row = 0
+            optimizer.finish(number, x, *((result.value, result.error) if isinstance(result, Estimate) else (result,)))
+        if len(losses := optimizer.history.losses):
+            self.bar.set_postfix_str(f"best {optimizer.history.sign * losses.min():.5g}", refresh=False)
+        self.bar.update()
+
+    def run(self, batch: int, executor: Executor | None, tolerance: float | None) -> bool:
+        """Evaluates batch after batch. Returns whether the method saw no gain left before the budget ran out."""
+        optimizer = self.optimizer
+        while True:
+            # Batches end at multiples of their size, so that a resumed search fills up the one that it was in.
+            first = min(optimizer.pending, default=len(optimizer.history))
+            while len(optimizer.history) < min((first // batch + 1) * batch, self.budget):
+                proposal, losses = optimizer.propose(), optimizer.history.losses
+                if tolerance is not None and len(losses) and not optimizer.pending and proposal.gain <= tolerance * abs(losses.min()):
+                    return True
+                optimizer.enter(proposal)
+            if not (numbers := [number for number in optimizer.pending if number < self.budget]):
+                return False
+            self.evaluate(numbers, executor)
+
+    def drive(self, name: str) -> bool:
+        """Lets one of SciPy's methods call the function. After a restart, its first calls are answered from the journal."""
+        optimizer, calls = self.optimizer, 0
+
+        def loss(point: FloatArray) -> float:
+            nonlocal calls
+            if calls == self.budget:
+                raise _BudgetSpent
+            history = optimizer.history
+            if calls == len(history):
+                optimizer.enter(optimizer.propose() if calls == 0 and history.start is not None else Proposal(point))
+            elif not np.allclose(history.bounds.to_unit(history.evaluations[calls].x), history.bounds.snap(point)):
+                raise ValueError(f"The journal was not written by {name!r} from this start, so that method cannot resume it.")
+            if calls in optimizer.pending:
+                self.evaluate([calls], None)
+            calls += 1
+            return optimizer.history.loss_of(calls - 1)
+
+        start = optimizer.history.start
+        with suppress(_BudgetSpent), np.errstate(invalid="ignore"):
+            DRIVING[name](loss, np.full(len(optimizer.history.bounds), 0.5) if start is None else start, np.random.default_rng(optimizer.seed))
+        return calls < self.budget
+
+
+def minimize(
+    function: Callable[[Point], Any],
+    bounds: BoundsLike,
+    budget: int = 60,
+    *,
+    method: str | Method = "gp",
+    batch: int = 1,
+    executor: Executor | None = None,
+    tolerance: float | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Study:
+    """Minimises a costly `function(x)` in `budget` evaluations. It returns a number, or a `gpnb.Estimate` with an error.
+
+    An evaluation that raises or gives NaN is recorded, and the search goes on. An interrupt returns the study so far.
+    `batch` points at a time are proposed, and go to `executor` if there is one. Other options are those of `Optimizer`:
+    x0, maximize, rng, journal and problem.
+    """
+    if not (float(budget).is_integer() and 1 <= budget <= MAX_BUDGET):
+        raise ValueError(f"budget must be a whole number from 1 to {MAX_BUDGET}; got {budget}.")
+    driving = isinstance(method, str) and method in DRIVING
+    if batch < 1 or (driving and (batch > 1 or executor)):
+        raise ValueError(f"The method {method!r} cannot take a batch of {batch}" + (" on an executor." if executor else "."))
+    with Optimizer(bounds, method="random" if driving else method, **options) as optimizer:
+        done = len(optimizer.study.finished)
+        with tqdm(total=budget, initial=done, disable=not progress, leave=False, delay=0.5, unit=" evaluations") as bar:
+            loop = _Loop(function, optimizer, int(budget), bar)
+            try:
+                converged = loop.drive(str(method)) if driving else loop.run(batch, executor, tolerance)
+            except KeyboardInterrupt:
+                return Study(optimizer.history, "interrupted")
+        return Study(optimizer.history, "converged" if converged else "budget")
+
+
+def least_squares(
+    residuals: Callable[[Point], Any], bounds: BoundsLike, budget: int = 15, *, method: str | Method = "residuals", **options: Any
+) -> Study:
+    """Minimises the sum of squares of the vector `residuals(x)`, by modelling each residual. Options as for `minimize`.
+
+    With a `tolerance`, it stops once the next step promises less than that share of the sum.
+    """
+    return minimize(residuals, bounds, budget, method=method, residuals=True, **options)

@@ -1,0 +1,30 @@
+"""The search methods, by name."""
+
+from gpnb.bo import baselines
+from gpnb.bo.gp_search import gp_search
+from gpnb.bo.history import Goal, Method
+from gpnb.bo.paper import paper, random_normal
+from gpnb.bo.residual_search import residual_search
+
+#: These propose one point at a time.
+PROPOSING: dict[str, Method] = {
+    "residuals": residual_search,
+    "gp": gp_search,
+    "paper": paper,
+    "random": random_normal,
+    "tpe": baselines.tpe,
+}
+#: These call the function themselves, and are only recorded.
+DRIVING = {"annealing": baselines.annealing, "cobyqa": baselines.cobyqa}
+
+
+def find_method(method: str | Method, goal: Goal) -> Method:
+    if callable(method):
+        return method
+    if method in DRIVING:
+        raise ValueError(f"The method {method!r} calls the function itself, so it needs gpnb.minimize.")
+    if method not in PROPOSING:
+        raise ValueError(f"Unknown method {method!r}. Choose from {', '.join([*PROPOSING, *DRIVING])}.")
+    if method == "residuals" and goal != "least squares":
+        raise ValueError("The method 'residuals' needs a vector of residuals: use gpnb.least_squares.")
+    return PROPOSING[method]

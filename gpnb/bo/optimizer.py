@@ -1,0 +1,127 @@
+"""Ask and tell: the one place that owns the bounds, the history and the journal."""
+
+from dataclasses import replace
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpnb.arrays import FloatArray, Seed, as_floats
+from gpnb.bo.bounds import Bounds, BoundsLike, Point
+from gpnb.bo.history import Evaluation, Goal, History, Method, Proposal, ToResiduals
+from gpnb.bo.journal import Journal
+from gpnb.bo.methods import find_method
+from gpnb.bo.study import RESULT_COLUMNS, Study
+from gpnb.threads import one_thread
+
+
+class Optimizer:
+    """Proposes points one by one, for evaluations that you run yourself.
+
+    `bounds` is [(low, high), ...], or {name: (low, high)} to get points as dicts; add "log" or "int" as a third entry.
+    `x0` is evaluated first. With `residuals`, tell vectors, whose sum of squares is minimised.
+
+    With a `journal`, every step is on disk at once, and a new optimiser on that path carries on. `problem` is any text
+    that identifies your data: a journal of other bounds or another problem is refused.
+    """
+
+    def __init__(
+        self,
+        bounds: BoundsLike,
+        *,
+        method: str | Method = "gp",
+        x0: Point = None,
+        maximize: bool = False,
+        residuals: bool | ToResiduals = False,
+        rng: Seed = None,
+        journal: str | PathLike[str] | None = None,
+        problem: str = "",
+    ) -> None:
+        if maximize and residuals:
+            raise ValueError("A sum of squares can only be minimised.")
+        box = Bounds.of(bounds)
+        if reserved := set(box.names) & set(RESULT_COLUMNS):
+            raise ValueError(f"The history needs the column name {reserved.pop()!r}. Rename that parameter.")
+        goal: Goal = "least squares" if residuals else "maximum" if maximize else "minimum"
+        self._method, self._x0 = find_method(method, goal), None if x0 is None else box.read(x0)
+        self.seed = int(np.random.default_rng(rng).integers(2**62))
+        start = None if self._x0 is None else box.to_unit(self._x0)
+        self.history = History(box, goal, (), start, residuals if callable(residuals) else None)
+        self._journal = None
+        if journal is not None:
+            identity = {"bounds": [box.names, box.ranges], "goal": goal, "data": problem}
+            self._journal = Journal(journal, identity, self.seed)
+            self.seed, self.history = self._journal.seed, replace(self.history, evaluations=tuple(self._journal.evaluations))
+        # Points that an earlier process asked for and never got a result for.
+        self._unfinished = self.pending
+
+    @property
+    def pending(self) -> list[int]:
+        """The numbers of the evaluations that await their result."""
+        return [number for number, entry in enumerate(self.history.evaluations) if entry.status == "pending"]
+
+    @property
+    def study(self) -> Study:
+        return Study(self.history, "open")
+
+    def ask(self, count: int | None = None) -> Point:
+        """The next point, or a list of `count` points to evaluate in parallel."""
+        if count is not None:
+            return [self.ask() for _ in range(count)]
+        self._unfinished = [number for number in self._unfinished if number in self.pending]
+        number = self._unfinished.pop(0) if self._unfinished else self.enter(self.propose())
+        return self.history.bounds.show(self.history.evaluations[number].x)
+
+    def tell(self, x: Point, y: ArrayLike | None, error: ArrayLike | None = None) -> None:
+        """Records `y` ± `error` at x, which need not be a point that was asked for. NaN or None means a failure."""
+        point, bounds = self.history.bounds.read(x), self.history.bounds
+        distances = np.abs(self.history.points_with("pending") - bounds.to_unit(point)).max(axis=1)
+        # An instrument rounds its settings: a point close to one that was asked for is its answer.
+        answers = len(distances) and distances.min() < 0.02
+        self.finish(self.pending[distances.argmin()] if answers else len(self.history), point, y, error)
+
+    def propose(self) -> Proposal:
+        if self.history.start is not None and not len(self.history):
+            return Proposal(self.history.start)
+        with one_thread():
+            return self._method(self.history, np.random.default_rng([self.seed, len(self.history)]))
+
+    def enter(self, proposal: Proposal) -> int:
+        """Makes a proposal a pending evaluation, and returns its number."""
+        is_start = self._x0 is not None and proposal.point is self.history.start
+        x = self._x0 if is_start else self.history.bounds.from_unit(proposal.point)
+        self._store(len(self.history), Evaluation(np.array(x), memo=proposal.memo))
+        return len(self.history) - 1
+
+    def finish(self, number: int, x: FloatArray, y: Any, error: Any = None, message: str = "") -> None:
+        """Records the result of evaluation `number`."""
+        memo = self.history.evaluations[number].memo if number < len(self.history) else {}
+        values = as_floats(np.nan if y is None else y, "The result").ravel()
+        if not np.isfinite(values).all():
+            return self._store(number, Evaluation(x, "failed", message=message or "It gave no finite value.", memo=memo))
+        earlier = self.history.succeeded
+        expected = 1 if self.history.goal != "least squares" else len(earlier[0].values) if earlier else max(len(values), 1)
+        if len(values) != expected:
+            raise ValueError(f"Expected {expected} value(s) from each evaluation; got {len(values)}.")
+        errors = as_floats(0.0 if error is None else error, "error").ravel()
+        if len(errors) not in (1, expected) or not np.all((errors >= 0) & np.isfinite(errors)):
+            raise ValueError(f"error must be a standard deviation for each value; got {error!r}.")
+        return self._store(number, Evaluation(x, "ok", values, np.resize(errors, expected), memo=memo))
+
+    def _store(self, number: int, evaluation: Evaluation) -> None:
+        if self._journal:
+            self._journal.write(number, evaluation)
+        evaluations = self.history.evaluations
+        self.history = replace(self.history, evaluations=(*evaluations[:number], evaluation, *evaluations[number + 1 :]))
+
+    def close(self) -> None:
+        """Lets go of the journal."""
+        if self._journal:
+            self._journal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,84 @@
+"""The result of a search."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from gpnb.bo.bounds import Point
+from gpnb.bo.history import Evaluation, History
+from gpnb.results import Result, Verdict
+
+RESULT_COLUMNS = ("value", "error", "best", "status", "message")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study(Result):
+    """`x` and `fun` are the best measurement. `ended` says why the search stopped."""
+
+    record: History
+    ended: Literal["budget", "converged", "interrupted", "open"]
+
+    @property
+    def complete(self) -> bool:
+        return self.ended != "interrupted"
+
+    @property
+    def best(self) -> Evaluation:
+        if not self.record.succeeded:
+            raise ValueError("No evaluation has succeeded, so there is no best point. See .history.")
+        return self.record.succeeded[int(np.argmin(self.record.losses))]
+
+    @property
+    def x(self) -> Point:
+        return self.record.bounds.show(self.best.x)
+
+    @property
+    def fun(self) -> float:
+        return self.record.sign * self.record.loss_of(self.record.evaluations.index(self.best))
+
+    @property
+    def finished(self) -> list[Evaluation]:
+        return [evaluation for evaluation in self.record.evaluations if evaluation.status != "pending"]
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """One row per evaluation, counted from 1: the parameters, then value, error, best so far, status and message."""
+        record, rows = self.record, self.finished
+        table = pd.DataFrame([row.x for row in rows], columns=list(record.bounds.names))
+        table = table.astype({name: int for name, whole in zip(table, record.bounds.integer, strict=True) if whole})
+        losses, errors = np.full((2, len(rows)), np.nan)
+        if record.succeeded:
+            succeeded = [row.status == "ok" for row in rows]
+            losses[succeeded], errors[succeeded] = record.losses, record.loss_errors
+        columns = record.sign * losses, errors, record.sign * np.fmin.accumulate(losses)
+        texts = [row.status for row in rows], [row.message for row in rows]
+        table = table.assign(**dict(zip(RESULT_COLUMNS, (*columns, *texts), strict=True)))
+        return table.set_axis(pd.RangeIndex(1, len(rows) + 1, name="evaluation"))
+
+    @property
+    def at_bounds(self) -> list[str]:
+        """The parameters whose best value lies on a bound."""
+        bounds = self.record.bounds
+        near = np.abs(bounds.to_unit(bounds.limits) - bounds.to_unit(self.best.x)).min(axis=0) < 1e-3
+        return [name for name, is_near in zip(bounds.names, near, strict=True) if is_near]
+
+    @cached_property
+    def verdict(self) -> Verdict:  # type: ignore[override]
+        warnings, count = [], len(self.finished)
+        if not self.complete:
+            warnings.append(f"The search was interrupted after {count} evaluation(s). This is the best so far.")
+        if failed := [row for row in self.finished if row.status == "failed"]:
+            warnings.append(f"{len(failed)} of {count} evaluations failed. The first: {failed[0].message}")
+        if self.record.succeeded and self.at_bounds:
+            warnings.append(f"At a bound: {', '.join(self.at_bounds)}. The optimum may lie beyond; widen the bounds.")
+        return Verdict(tuple(warnings))
+
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        yield "evaluations", str(len(self.finished))
+        if self.record.succeeded:
+            yield "best value", f"{self.fun:.6g}"
+            yield from ((name, f"{value:.6g}") for name, value in zip(self.record.bounds.names, self.best.x, strict=True))

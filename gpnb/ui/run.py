@@ -1,0 +1,75 @@
+"""One run of a notebook: its parameters, the command that repeats it, and its files."""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+import gpnb
+from gpnb.io.outputs import sha256, write_csv, write_outputs
+from gpnb.results import Verdict
+from gpnb.ui.parameters import checked_parameters
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "numba", "torch")
+
+
+@dataclass(frozen=True)
+class Run:
+    notebook: str
+    parameters: Mapping[str, Any]
+
+    def command(self, **changes: Any) -> str:
+        """The papermill command for these parameters, with `changes`."""
+        words = ["papermill", f"notebooks/{self.notebook}.ipynb", "out.ipynb"]
+        for name, value in {**self.parameters, **changes}.items():
+            if isinstance(value, str | list):  # -r keeps papermill from reading 007 as 7
+                words += ["-r", name, value if isinstance(value, str) else ",".join(map(str, value))] if value or name.endswith("_column") else []
+            else:
+                words += ["-p", name, str(value)]
+        return shlex.join(words)
+
+    def save(
+        self,
+        *,
+        inputs: Sequence[Path],
+        tables: Mapping[str, pd.DataFrame],
+        figures: Mapping[str, Axes],
+        results: Mapping[str, Any],
+        verdict: Verdict,
+        complete: bool = True,
+    ) -> None:
+        """Writes `<name>.csv`, `<name>.png` and `result.json`. An incomplete run goes into a folder of its own."""
+        hashes = [{"file": path.name, "sha256": sha256(path)} for path in inputs]
+        identity = json.dumps([self.parameters, hashes, gpnb.__version__], sort_keys=True)
+        default = Path("results", f"{self.notebook}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
+        folder = Path(self.parameters["output_dir"] or default).expanduser() / ("" if complete else "incomplete")
+        writers: dict[str, Any] = {f"{name}.csv": partial(write_csv, table) for name, table in tables.items()}
+        for name, ax in figures.items():
+            writers[f"{name}.png"] = partial(ax.figure.savefig, dpi=150, bbox_inches="tight")  # type: ignore[union-attr]
+        record = {
+            "notebook": self.notebook,
+            "complete": complete,
+            "parameters": self.parameters,
+            "versions": {"gpnb": gpnb.__version__, "python": python_version()} | {n: version(n) for n in _LIBRARIES},
+            "inputs": hashes,
+            "results": results,
+            "verdict": {"ok": verdict.ok, "messages": verdict.messages},
+        }
+        write_outputs(folder, writers, record)
+        print(f"Wrote {', '.join(writers)} and result.json to {folder}")
+
+
+def start_run(notebook: str, namespace: dict[str, Any]) -> Run:
+    """Checks the parameters in a notebook's `globals()`, and converts them there to their declared kinds."""
+    parameters = checked_parameters(namespace)
+    namespace.update(parameters)
+    return Run(notebook, parameters)
