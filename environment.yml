@@ -9,9 +9,10 @@ dependencies:
   - pytorch-cpu>=2.4
   - gpytorch>=1.14,<1.16
   - numpy>=2.0
-  - scipy>=1.14
+  - scipy>=1.15
   - numba>=0.60
   - pandas>=2.2
+  - filelock
   - psutil
   - threadpoolctl
   - tqdm

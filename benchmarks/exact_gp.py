@@ -88,7 +88,14 @@ def rows(sizes):
             fits = fit_gpnb, fit_sklearn, fit_george, fit_gpytorch
             seconds, heights = np.array([in_own_process(timed, fit, size, inputs, kernel) for fit in fits]).T
             times = [f"{value:.2f}" for value in seconds]
-            yield size, inputs, kernel, *times, f"{seconds[1:].min() / seconds[0]:.1f}", f"{heights[0] - heights[1:].max():+.4f}"
+            yield (
+                size,
+                inputs,
+                kernel,
+                *times,
+                f"{seconds[1:].min() / seconds[0]:.1f}",
+                f"{heights[0] - heights[1:].max():+.4f}",
+            )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def branin(x):
 
 
 def hartmann(x):
-    return 3.3223680114 - np.dot([1, 1.2, 3, 3.2], np.exp(-np.sum(_HARTMANN_WIDTHS * (x - _HARTMANN_CENTRES) ** 2, axis=1)))
+    return 3.3223680114 - np.dot(
+        [1, 1.2, 3, 3.2], np.exp(-np.sum(_HARTMANN_WIDTHS * (x - _HARTMANN_CENTRES) ** 2, axis=1))
+    )
 
 
 def rosenbrock(x):

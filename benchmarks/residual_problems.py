@@ -50,12 +50,24 @@ PROBLEMS = {
     "Beale": (lambda x: np.array([1.5, 2.25, 2.625]) - x[0] * (1 - x[1] ** np.arange(1, 4)), [1, 1], [(-4.5, 4.5)] * 2),
     "Jennrich–Sampson": (_jennrich, [0.3, 0.4], [(0, 0.5)] * 2),
     "helical valley": (_helical, [-1, 0, 0], [(-3, 3), (-3, 3), (-6, 6)]),
-    "Bard": (lambda x: _BARD - x[0] - _U / ((16 - _U) * x[1] + np.minimum(_U, 16 - _U) * x[2]), [1, 1, 1], [(0.01, 4)] * 3),
+    "Bard": (
+        lambda x: _BARD - x[0] - _U / ((16 - _U) * x[1] + np.minimum(_U, 16 - _U) * x[2]),
+        [1, 1, 1],
+        [(0.01, 4)] * 3,
+    ),
     "Box 3-D": (_box, [0, 10, 20], [(-1, 5), (0, 20), (-5, 25)]),
     "Powell singular": (_powell, [3, -1, 0, 1], [(-4, 5)] * 4),
     "Wood": (_wood, [-3, -1, -3, -1], [(-4, 4)] * 4),
     "Brown–Dennis": (_brown_dennis, [25, 5, -5, -1], [(-30, 30)] * 2 + [(-10, 10)] * 2),
     "Broyden tridiagonal": (_broyden, [-1] * 8, [(-2, 1)] * 8),
-    "Gaussian line": (lambda x: _line(x) - _line([2, 0.7, 0.8, 0.3]) - _WIGGLE, [1, 0, 1.5, 0], [(0, 5), (-3, 3), (0.2, 3), (-1, 1)]),
-    "decay curve": (lambda x: x[0] * np.exp(-(_X + 5) / x[1]) + x[2] - 3 * np.exp(-(_X + 5) / 1.7) - _WIGGLE, [1, 5, 0.5], [(0, 10), (0.3, 10), (-1, 1)]),
+    "Gaussian line": (
+        lambda x: _line(x) - _line([2, 0.7, 0.8, 0.3]) - _WIGGLE,
+        [1, 0, 1.5, 0],
+        [(0, 5), (-3, 3), (0.2, 3), (-1, 1)],
+    ),
+    "decay curve": (
+        lambda x: x[0] * np.exp(-(_X + 5) / x[1]) + x[2] - 3 * np.exp(-(_X + 5) / 1.7) - _WIGGLE,
+        [1, 5, 0.5],
+        [(0, 10), (0.3, 10), (-1, 1)],
+    ),
 }

@@ -1,6 +1,6 @@
 """A simulated scintillator with PMTs on its left and right sides (Lamparth et al., Fig. 1).
 
-The per-PMT events behind the paper's maps are not public. The light sharing here is a plausible model, in which the inner
+The per-PMT events behind the paper's maps are not public. The light sharing is a plausible model, in which the inner
 PMTs of a side see about twice the light of the outer ones. How much light is collected at each position is then
 calibrated so that the default detector has the published untuned map.
 """
@@ -83,7 +83,7 @@ class Detector:
 
     def peaks(self, factors: ArrayLike = 1.0) -> FloatArray:
         """The noise-free map."""
-        return (self.mean_charges * factors).sum(axis=-1)
+        return (self.mean_charges * np.asarray(factors, dtype=float)).sum(axis=-1)
 
     def events(self, per_position: int = 20_000, rng: Seed = None) -> pd.DataFrame:
         """An event table: x, y, and the charges pmt0, pmt1, ..."""
@@ -107,4 +107,6 @@ class Detector:
 def _collection() -> RectBivariateSpline:
     """The peak, in channels, that a detector with equal gains would show at each place."""
     default = Detector()
-    return RectBivariateSpline(*default._axes, CENTRE_PEAK * published_maps()[1] / (default.light_shares @ default.gains))
+    return RectBivariateSpline(
+        *default._axes, CENTRE_PEAK * published_maps()[1] / (default.light_shares @ default.gains)
+    )

@@ -27,9 +27,12 @@ class SimulatedDrift:
 def simulate_drift(
     amplitude: float = 0.002, time_scale: float = 36.0, point_error: float = 0.0005, rng: Seed = None
 ) -> SimulatedDrift:
-    """15 days of hourly peaks, with a sparse start and a gap of 2.5 days. Sizes are relative; `time_scale` is in hours."""
+    """15 days of hourly peaks, with a sparse start and a gap of 2.5 days.
+
+    Sizes are relative, and `time_scale` is in hours.
+    """
     rng = np.random.default_rng(rng)
-    hours = np.arange(15 * 24 + 1)
+    hours = np.arange(15 * 24 + 1, dtype=np.float64)
     measured = np.where(hours < 48, hours % 8 == 0, (hours <= 108) | (hours >= 168))
     true_peak = PEAK / GP(Matern(1.5, time_scale, amplitude), mean=1.0).sample(hours, rng=rng)[0]
     errors = PEAK * point_error * rng.uniform(0.85, 1.15, measured.sum())

@@ -20,6 +20,9 @@ MIN_EVENTS = 30
 #: The automatic window, in standard deviations from the peak. It is shorter on the side of the low-energy tail.
 CORE = np.array([-1.8, 2.5])
 
+# Newton's method squares the error at each step, so a step this small leaves a millionth.
+_SETTLED = 1e-3
+_USUAL_SHAPE = -np.mean(CORE) * np.ptp(CORE) / 2, -(np.ptp(CORE) ** 2) / 8
 _U = (np.arange(BINS) + 0.5) / BINS * 2 - 1
 _POWERS = _U[:, None] ** np.arange(3)
 _PRODUCTS = (_POWERS[:, :, None] * _POWERS[:, None, :]).reshape(BINS, 9)
@@ -28,7 +31,7 @@ SOFT_ENDS = np.minimum(1, (1 - np.abs(_U)) / 0.3)
 HARD_ENDS = np.ones(BINS)
 
 
-@njit(cache=True, fastmath={"contract"})
+@njit(cache=True, fastmath=True)
 def histogram_sums(
     charges: NDArray[np.float32], weights: FloatArray, starts: IntArray, gains: FloatArray, windows: FloatArray
 ) -> FloatArray:
@@ -37,26 +40,29 @@ def histogram_sums(
     `charges` is (PMTs, events), sorted by position; position k owns the events starts[k] to starts[k + 1].
     Empty `weights` mean 1.
     """
-    sums = np.zeros((2, len(windows), BINS + 2))
-    place = np.empty(2048, dtype=np.float32)
+    sums = np.zeros((2, len(windows), BINS + 2))  # with a bin for underflow and one for overflow
+    # Blocks that stay in the cache, and one simple loop per step, which the compiler can vectorise.
+    place, index, counts = np.empty(1024, np.float32), np.empty(1024, np.uint32), np.empty(BINS + 2, np.uint32)
     for k in range(len(windows)):
         per_channel = BINS / (windows[k, 1] - windows[k, 0])
+        counts[:] = 0
         for first in range(starts[k], starts[k + 1], len(place)):
-            count = min(len(place), starts[k + 1] - first)
+            size = min(len(place), starts[k + 1] - first)
             place[:] = 1 - windows[k, 0] * per_channel
             for pmt in range(len(gains)):
-                factor, block = np.float32(gains[pmt] * per_channel), charges[pmt, first : first + count]
-                for event in range(count):
+                factor, block = np.float32(gains[pmt] * per_channel), charges[pmt, first : first + size]
+                for event in range(size):
                     place[event] += factor * block[event]
-            for event in range(count):
-                index = np.uint32(min(max(place[event], np.float32(0)), np.float32(BINS + 1)))
-                if len(weights):
-                    sums[0, k, index] += weights[first + event]
-                    sums[1, k, index] += weights[first + event] ** 2
-                else:
-                    sums[0, k, index] += 1
-    if not len(weights):
-        sums[1] = sums[0]
+            for event in range(size):
+                index[event] = np.int32(min(max(place[event], np.float32(0)), np.float32(BINS + 1)))
+            if len(weights):
+                for event in range(size):
+                    sums[0, k, index[event]] += weights[first + event]
+                    sums[1, k, index[event]] += weights[first + event] ** 2
+            else:
+                for event in range(size):
+                    counts[index[event]] += 1
+        sums[:, k] += counts
     return sums[:, :, 1:-1]
 
 
@@ -94,7 +100,7 @@ def fit_peaks(counts: FloatArray, variances: FloatArray, windows: FloatArray, en
     """Maximum-likelihood fits. The errors are sandwich estimates, which also hold for weighted events."""
     enough = np.maximum(counts.sum(axis=1), 0) ** 2 > MIN_EVENTS * variances.sum(axis=1)
     usable = np.where(enough[:, None], counts, np.exp(-(_U**2)))
-    shape = np.tile([0.0, -0.7, -2.3], (len(counts), 1))
+    shape = np.tile([0.0, *_USUAL_SHAPE], (len(counts), 1))
     shape[:, 0] = np.log(usable.sum(axis=1) / np.exp(_POWERS @ shape[0]).sum())
     for _ in range(50):
         expected = np.exp(np.minimum(_times(shape, _POWERS.T), 200))
@@ -102,7 +108,7 @@ def fit_peaks(counts: FloatArray, variances: FloatArray, windows: FloatArray, en
         step = np.einsum("kij,kj->ki", inverse, _times((usable - expected) * ends, _POWERS))
         size = np.abs(step).max(axis=1)
         shape += step / np.maximum(size / 2, 1)[:, None]
-        if size.max() < 1e-5:
+        if size.max() < _SETTLED:
             break
 
     covariance = inverse @ _times(variances * ends**2, _PRODUCTS).reshape(-1, 3, 3) @ inverse
@@ -114,13 +120,15 @@ def fit_peaks(counts: FloatArray, variances: FloatArray, windows: FloatArray, en
         causes = {
             "the peak lies outside the fit range": ~(np.abs(top) < 1),
             "there is no clear peak in the fit range": ~(bend < -2 * np.sqrt(covariance[:, 2, 2])),
-            "the fit did not converge": ~(size < 1e-5),
+            "the fit did not converge": ~(size < _SETTLED),
             f"there are fewer than {MIN_EVENTS} events in the fit range": ~enough,
         }
     problems = {int(k): cause for cause, failed in causes.items() for k in np.flatnonzero(failed)}
     half = np.diff(windows)[:, 0] / 2
     half[list(problems)] = np.nan
-    return PeakFits(windows, counts, variances, expected, windows.mean(axis=1) + half * top, half * error, half * width, problems)
+    return PeakFits(
+        windows, counts, variances, expected, windows.mean(axis=1) + half * top, half * error, half * width, problems
+    )
 
 
 def rough_peak(totals: FloatArray, weights: FloatArray | None, guess: float | None) -> tuple[float, float]:

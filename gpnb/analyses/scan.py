@@ -177,7 +177,9 @@ def scan_from_events(
     order, starts = _by_position(grid, xs[rows], ys[rows])
     rows = rows[order]
     events = Events(
-        np.ascontiguousarray(amounts[rows].T, dtype=np.float32), weighted[rows[: 0 if weights is None else None]], starts
+        np.ascontiguousarray(amounts[rows].T, dtype=np.float32),
+        weighted[rows[: 0 if weights is None else None]],
+        starts,
     )
     ends = peak_fit.SOFT_ENDS if fit_range is None else peak_fit.HARD_ENDS
     untuned = _find_lines(events, guess) if fit_range is None else _fit_in_range(events, fit_range)
@@ -223,7 +225,9 @@ def _find_lines(events: Events, guess: float | None) -> PeakFits:
         lines = np.where(np.isnan(fitted), lines * [1, 1.3], fitted)
     typical = np.median(np.delete(lines[:, 0], list(problems))) if len(problems) < len(lines) else np.nan
     for position in np.flatnonzero(~(np.abs(lines[:, 0] / typical - 1) < 0.5)):
-        problems.setdefault(int(position), f"the peak at {lines[position, 0]:.4g} is far from the others' {typical:.4g}")
+        problems.setdefault(
+            int(position), f"the peak at {lines[position, 0]:.4g} is far from the others' {typical:.4g}"
+        )
     failed = np.isin(np.arange(len(lines)), list(problems))
     return replace(fits, peak=np.where(failed, np.nan, fits.peak), problems=fits.problems | problems)
 

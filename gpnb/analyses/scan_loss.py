@@ -76,7 +76,9 @@ class Loss:
         return self.uniformity + self.symmetry
 
     def __repr__(self) -> str:
-        figures = [f"{value:.0f}" if value >= 100 else f"{value:.3g}" for value in (self.total, self.uniformity, self.symmetry)]
+        figures = [
+            f"{value:.0f}" if value >= 100 else f"{value:.3g}" for value in (self.total, self.uniformity, self.symmetry)
+        ]
         return "L = {}, of which Lu = {} and Ls = {}".format(*figures)
 
 
@@ -89,11 +91,15 @@ class MapLoss:
     symmetry_weight: float = 1.0
 
     @classmethod
-    def about(cls, grid: Grid, reference: float, target: ArrayLike | None = None, symmetry_weight: float = 1.0) -> "MapLoss":
+    def about(
+        cls, grid: Grid, reference: float, target: ArrayLike | None = None, symmetry_weight: float = 1.0
+    ) -> "MapLoss":
         """The loss for a map that is flat, or shaped like `target`, and is `reference` at the centre."""
         shape = np.ones(grid.shape) if target is None else as_floats(target, "target")
         if shape.shape != grid.shape or not np.all(shape > 0):
-            raise ValueError(f"target must be a positive map of the shape {grid.shape}, one row per y; got {shape.shape}.")
+            raise ValueError(
+                f"target must be a positive map of the shape {grid.shape}, one row per y; got {shape.shape}."
+            )
         if not symmetry_weight >= 0:
             raise ValueError(f"symmetry_weight must be 0 or more; got {symmetry_weight}.")
         return cls(grid, reference * shape / (grid.centre_weights @ shape.ravel()), symmetry_weight)

@@ -113,7 +113,9 @@ class Tuned(Result):
 
     def _combination(self, weights: FloatArray, names: FloatArray) -> str:
         weights = weights * np.sign(weights[np.abs(weights).argmax()])
-        return " ".join(f"{weight:+.2f}·{name}" for weight, name in zip(weights, names, strict=True) if abs(weight) > 0.2)
+        return " ".join(
+            f"{weight:+.2f}·{name}" for weight, name in zip(weights, names, strict=True) if abs(weight) > 0.2
+        )
 
     def _shortfall(self) -> Iterator[str]:
         """A search that stopped short leaves the gains further from the optimum than their errors say."""
@@ -122,10 +124,14 @@ class Tuned(Result):
         step = lsq_linear(self.slopes, -residuals, limits, method="bvls").x
         left = self.loss.total - float(np.sum((residuals + self.slopes @ step) ** 2))
         statistical = np.trace(self.slopes[:, self._free] @ self._factor_covariance @ self.slopes[:, self._free].T)
-        if left > (statistical / 4 or 1e-3 * self.loss.total) and left > 1e-4 * self.loss.total + 1e-9 * self.untuned_loss.total:
+        if (
+            left > (statistical / 4 or 1e-3 * self.loss.total)
+            and left > 1e-4 * self.loss.total + 1e-9 * self.untuned_loss.total
+        ):
             yield (
                 f"The search stopped short: the loss could fall by about {left:.3g} more, with factors up to "
-                f"{np.abs(step).max():.2g} away. The errors do not cover that. Use the default method, or a larger budget."
+                f"{np.abs(step).max():.2g} away. The errors do not cover that. "
+                "Use the default method, or a larger budget."
             )
 
     @cached_property
@@ -142,7 +148,8 @@ class Tuned(Result):
             variances, directions = np.linalg.eigh(self._factor_covariance)
             variance, direction = variances[-1], directions[:, -1]
             if variance > 4 * np.median(variances) or variance > 0.03**2:
-                weak = f"The scan hardly constrains {self._combination(direction, names[self._free])}: ± {variance**0.5:.2g}."
+                combination = self._combination(direction, names[self._free])
+                weak = f"The scan hardly constrains {combination}: ± {variance**0.5:.2g}."
                 (warnings if variance > 0.03**2 else notes).append(weak)
         return self.study.verdict + Verdict(tuple(warnings), tuple(notes))
 
@@ -151,5 +158,8 @@ class Tuned(Result):
         yield "before", repr(self.untuned_loss)
         yield "after", repr(self.loss)
         aim = self.map_loss.aim
-        yield "rms of the map", f"{relative_rms(self.before / aim):.2%} before, {relative_rms(self.after / aim):.2%} after"
+        yield (
+            "rms of the map",
+            f"{relative_rms(self.before / aim):.2%} before, {relative_rms(self.after / aim):.2%} after",
+        )
         yield from zip(self.pmts, map(rounded, self.gains, self.gain_errors), strict=True)

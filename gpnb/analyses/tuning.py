@@ -122,7 +122,8 @@ def tune_gains(
     if isinstance(scan, Scan):
         slopes = matrix @ (scan.shares * scan.peaks().reshape(-1, 1)) @ members
     elif earlier is not None:
-        if (slopes := earlier.slopes).shape != (len(matrix), len(names)):
+        slopes = earlier.slopes
+        if slopes.shape != (len(matrix), len(names)):
             raise ValueError("The earlier result has another grid, or other groups of PMTs.")
     by_residuals = method == "residuals"
     known = None if slopes is None else slopes * width

@@ -27,7 +27,11 @@ def lower_confidence_bound(mean: FloatArray, std: FloatArray, kappa: float) -> F
 
 
 def ascend(
-    acquisition: Acquisition, starts: FloatArray, low: FloatArray | float = 0.0, high: FloatArray | float = 1.0, steps: int = 30
+    acquisition: Acquisition,
+    starts: FloatArray,
+    low: FloatArray | float = 0.0,
+    high: FloatArray | float = 1.0,
+    steps: int = 30,
 ) -> FloatArray:
     """Where L-BFGS-B gets from each of `starts`, inside a box.
 
@@ -46,5 +50,7 @@ def ascend(
     # The box is 30 units wide, since the first step of L-BFGS-B has a length of about 1.
     first = 30 * np.clip((starts - low) / width, 0, 1).ravel()
     options = {"maxiter": steps, "maxfun": 2 * steps, "maxls": 8, "ftol": 1e-6}
-    found = optimize.minimize(objective, first, jac=True, method="L-BFGS-B", bounds=optimize.Bounds(0, 30), options=options)
+    found = optimize.minimize(
+        objective, first, jac=True, method="L-BFGS-B", bounds=optimize.Bounds(0, 30), options=options
+    )
     return low + width * found.x.reshape(count, size) / 30

@@ -29,7 +29,9 @@ def tpe(history: History, rng: np.random.Generator) -> Proposal:
     finally:
         optuna.logging.set_verbosity(verbosity)
     for point, loss in zip(history.points.clip(0, 1).tolist(), history.losses.tolist(), strict=True):
-        study.add_trial(optuna.trial.create_trial(params=dict(zip(unit, point, strict=True)), distributions=unit, value=loss))
+        study.add_trial(
+            optuna.trial.create_trial(params=dict(zip(unit, point, strict=True)), distributions=unit, value=loss)
+        )
     return Proposal(np.array(list(study.ask(unit).params.values())))
 
 

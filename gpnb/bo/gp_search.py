@@ -1,99 +1,140 @@
-"""The default method for a scalar function: a GP with a learned quadratic term, in and out of a trust region."""
+"""The default method for a scalar function: log expected improvement, in turn everywhere and in a trust region.
 
-import os
+One GP cannot resolve both the whole box and the bottom of a valley. So every second step fits its own GP to the points
+nearest to the best one, and stays among them. That region shrinks by itself as the points gather.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from scipy.stats import qmc
-from torch import Tensor
 
-from gpnb.arrays import FloatArray
+from gpnb.arrays import FloatArray, IntArray
 from gpnb.bo.acquisition import ascend, log_expected_improvement
+from gpnb.bo.bounds import Point
 from gpnb.bo.history import History, Proposal
-from gpnb.bo.surrogate import Surrogate, best_new, log_chance_of_success
-from gpnb.gp import fitting
+from gpnb.bo.loss_model import fit_loss_model
+from gpnb.bo.surrogate import best_new, log_chance_of_success
 from gpnb.gp.data import Data
-from gpnb.gp.formulas import Matern
-from gpnb.gp.kernel import Leaf, Pairs, hyperparameter
-from gpnb.gp.parameters import Role, Setting
-from gpnb.gp.prior import GP
-from gpnb.gp.search_space import SearchSpace
+from gpnb.results import rounded
 
-O = {k: float(v) for k, v in (kv.split("=") for kv in os.environ.get("OPT", "").split())}.get
+#: The global model takes the best points and an even sample of the rest, so that a step's cost stays bounded.
+MAX_POINTS = 300
 
 
-@dataclass(frozen=True)
-class Quadratic(Leaf):
-    """Polynomials of second degree about 0."""
-
-    amplitude: Setting = hyperparameter(Role.AMPLITUDE)
-
-    def formula(self, pairs: Pairs) -> Tensor:
-        inner = (pairs.a * pairs.b).sum(-1) if pairs.diagonal else pairs.a @ pairs.b.T
-        inner = inner * (4 / pairs.a.shape[1])
-        return inner * (inner + O("lin", 0.5))
+def _spread_out(history: History, rng: np.random.Generator, choices: int = 5) -> FloatArray:
+    """The middle first. Then the one of some random points that is farthest from all earlier ones."""
+    if not len(history):
+        return np.full(len(history.bounds), 0.5)
+    candidates = history.bounds.snap(rng.uniform(0.05, 0.95, (choices, len(history.bounds))))
+    return candidates[history.distance_to_tried(candidates).argmax()]
 
 
-_PRIOR = GP(Matern(nu=2.5) + Quadratic())
+def _data(history: History, rows: IntArray, origin: FloatArray | float, scale: float) -> Data:
+    return Data((history.points[rows] - origin) / scale, history.losses[rows], history.loss_errors[rows] ** 2)
 
 
-def _fit(data, memo, afresh):
-    problem = _PRIOR.problem(data)
-    space = SearchSpace(_PRIOR.parameters, problem.data, True)
-    size, spread = data.x.shape[1], data.y.std() or 1.0
-    usual = {"matern.lengthscale": np.full(size, O("l", 0.3) * size**0.5), "matern.amplitude": spread, "quadratic.amplitude": 0.3*spread, "noise": 1e-3 * spread}
-    centre = space.coordinates(usual)
-    width = np.array([O("w", 0.8) if role is Role.LENGTH else 4.0 for role in space.roles])
-    def log_prior(u):
-        return -0.5 * np.sum(((u - centre) / width) ** 2), (centre - u) / width**2
-    start = space.coordinates(memo)
-    starts = [] if np.isnan(start).any() else [start]
-    if afresh or not starts:
-        starts += [centre, space.coordinates(usual | {"matern.amplitude": 1e-3 * spread, "quadratic.amplitude": 2 * spread, "noise": 1e-4*spread})]
-        if len(starts) == 3:
-            starts = [start, starts[1 + (len(data) // 4) % 2]]
-    best = max((fitting.climb(problem, space, u, int(O("fs", 4)) if u is start else 10, 1e-1, log_prior) for u in starts), key=lambda o: o.log_likelihood)
-    return Surrogate(fitting.solve(problem, space.values(best.u)))
+def _global_rows(history: History) -> IntArray:
+    best, rest = np.split(np.argsort(history.losses), [MAX_POINTS // 2])
+    return np.concatenate([best, rest[:: 1 + 2 * len(rest) // MAX_POINTS]])
+
+
+def _local_rows(history: History) -> IntArray | None:
+    """The points around the best one, if it is their turn and they differ by more than noise."""
+    size, best = len(history.bounds), history.points[history.losses.argmin()]
+    if len(history) % 2 == 0 or len(history) < 4 * size:
+        return None
+    rows = np.argsort(np.linalg.norm(history.points - best, axis=1))[
+        : min(int(0.65 * (size + 1) * (size + 2)) + 5, MAX_POINTS)
+    ]
+    noise = np.hypot(np.median(history.loss_errors[rows]), history.memo.get("local", {}).get("noise", 0.0))
+    stale = len(history) % 16 == 1  # without a new local fit now and then, a wrong noise would shut these steps off
+    return (
+        rows
+        if np.ptp(history.points[rows], axis=0).any() and (stale or history.losses[rows].std() > 4 * noise)
+        else None
+    )
 
 
 def gp_search(history: History, rng: np.random.Generator) -> Proposal:
     size = len(history.bounds)
-    first = int(O("init", 2) * size + 2)
-    if len(history) < first or len(history.succeeded) < 3:
-        if not len(history):
-            return Proposal(np.full(size, 0.5))
-        tried = history.points_with("ok", "failed", "pending")
-        candidates = history.bounds.snap(rng.uniform(0.05, 0.95, (int(O("mm", 5)), size)))
-        return Proposal(candidates[np.square(candidates[:, None] - tried).sum(-1).min(1).argmax()])
-    points, losses = history.points, history.losses
-    best = points[losses.argmin()]
-    local = len(history) % O("cycle", 2) != 0 and len(history) >= O("lstart", 4) * size
-    keep = np.argsort(np.linalg.norm(points - best, axis=1))
-    if local:
-        keep = keep[: int(O("k", 1.3) * (size + 1) * (size + 2) / 2 + 5)]
-        scale = 2 * np.abs(points[keep] - best).max()
-        origin = best
+    if len(history) < 2 * size + 2 or len(history.succeeded) < 3:
+        return Proposal(_spread_out(history, rng))
+    if (rows := _local_rows(history)) is None:
+        name, rows, origin, scale, low, high = (
+            "global",
+            _global_rows(history),
+            np.full(size, 0.5),
+            1.0,
+            np.zeros(size),
+            np.ones(size),
+        )
     else:
-        origin, scale = np.full(size, 0.5), 1.0
-    name = "local" if local else "global"
-    data = Data((points[keep] - origin) / scale, losses[keep], history.loss_errors[keep] ** 2)
-    fitted = _fit(data, history.memo.get(name, {}), len(history) % 8 < 2)
-    model = fitted.believing((history.points_with("pending", "failed") - origin) / scale, losses.min())
-    threshold = model.predict(data.x)[0].min()
+        name, origin = "local", history.points[rows[0]]
+        distances = np.sort(np.abs(history.points[rows] - origin).max(axis=1))
+        steps = history.bounds.integer / (np.ptp(history.bounds.limits, axis=0) + 1)
+        scale, radius = 2 * distances[-1], np.maximum(distances[min(size, len(rows) - 1)] + 1e-9, steps)
+        low, high = np.maximum(origin - radius, 0), np.minimum(origin + radius, 1)
 
-    def acquisition(u):
-        mean, std = model.predict((u - origin) / scale)
-        return log_expected_improvement(mean, std * (O("shrink", 1) if local else 1), threshold) + log_chance_of_success(history, u)
+    data = _data(history, rows, origin, scale)
+    # The more points there are, the less one more changes the hyperparameters.
+    turn, every = len(history) // 2, 1 + len(history) // 40
+    fitted = fit_loss_model(data, history.memo.get(name, {}), turn % (4 * every) == 0, refit=turn % every == 0)
+    # The lowest measurement of a noisy function is partly luck, so the value to beat is the model's.
+    believed = fitted.predict(data.x)[0]
+    model = fitted.believing((history.points_with("pending", "failed") - origin) / scale, believed.min())
 
-    if local:
-        radius = O("r", 1) * np.sort(np.abs(points - best).max(axis=1))[min(int(O("rk", 1) * size), len(points) - 1)] + 1e-9
-        low, high = np.maximum(best - radius, 0), np.minimum(best + radius, 1)
-    else:
-        low, high = np.zeros(size), np.ones(size)
-    near = best + (high - low) * rng.normal(size=(100, size)) * np.geomspace(1e-3, 0.3, 100)[:, None]
-    candidates = np.vstack([np.clip(near, low, high), rng.uniform(low, high, (50 if local else 300, size))])
-    heights = acquisition(candidates)
-    starts = candidates[[*np.argsort(-heights[:100])[:1], *100 + np.argsort(-heights[100:])[: 1 if local else 3]]]
-    point, _ = best_new(history, acquisition, np.vstack([ascend(acquisition, starts, low, high, int(O("as", 20))), starts]))
+    def acquisition(points: FloatArray) -> FloatArray:
+        improvement = log_expected_improvement(*model.predict((points - origin) / scale), believed.min())
+        return improvement + log_chance_of_success(history, points)
+
+    offsets = (high - low) * rng.normal(size=(60, size)) * np.geomspace(1e-3, 0.3, 60)[:, None]
+    near = np.clip(history.points[rows[believed.argmin()]] + offsets, low, high)
+    far = rng.uniform(low, high, (40 if name == "local" else 250, size))
+    near, far = (points[np.argsort(-acquisition(points))] for points in (near, far))
+    starts = np.vstack([near[:1], far[: 1 if name == "local" else 3]])
+    point, _ = best_new(
+        history, acquisition, np.vstack([ascend(acquisition, starts, low, high, 15), near[:1], far[:10]])
+    )
+    if history.distance_to_tried(point[None])[0] == 0:  # integers, and all the near ones are used up
+        point = _spread_out(history, rng, choices=200)
     return Proposal(point, {**history.memo, name: fitted.memo["hyperparameters"]})
+
+
+@dataclass(frozen=True, repr=False)
+class BestEstimate:
+    """Where the model's mean is best, and its value there. `noise` is the scatter of one measurement."""
+
+    x: Point
+    value: float
+    error: float
+    noise: float
+
+    def __repr__(self) -> str:
+        return f"{rounded(self.value, self.error)} at {self.x}"
+
+
+def best_estimate(history: History) -> BestEstimate:
+    if len(history.succeeded) < 3:
+        raise ValueError("A model needs at least three evaluations that succeeded.")
+    data = _data(history, _global_rows(history), 0.5, 1.0)
+    noisy = {
+        "matern.lengthscale": 0.5,
+        "matern.amplitude": data.y.std(),
+        "quadratic.amplitude": data.y.std(),
+        "noise": data.y.std() / 3,
+    }
+    fits = [fit_loss_model(data, earlier, afresh=True, steps=40) for earlier in ({}, noisy)]
+    model = max(fits, key=lambda fit: fit.solver.log_likelihood)
+
+    def safe_height(points: FloatArray) -> FloatArray:
+        """One standard deviation of caution keeps the estimate where the data are."""
+        return -np.add(*model.predict(points - 0.5)) / (data.y.std() or 1)
+
+    starts = history.points[np.argsort(-safe_height(history.points))[:3]]
+    candidates = history.bounds.snap(np.vstack([ascend(safe_height, starts), starts]))
+    point = candidates[safe_height(candidates).argmax()]
+    mean, std = model.predict(point[None] - 0.5)
+    noise = float(np.hypot(model.solver.values["noise"], np.median(history.loss_errors)))
+    return BestEstimate(
+        history.bounds.show(history.bounds.from_unit(point)), history.sign * float(mean[0]), float(std[0]), noise
+    )

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from gpnb.arrays import FloatArray
 from gpnb.bo.bounds import Bounds
@@ -52,6 +53,11 @@ class History:
     def points_with(self, *statuses: str) -> FloatArray:
         chosen = [evaluation.x for evaluation in self.evaluations if evaluation.status in statuses]
         return self.bounds.to_unit(np.reshape(chosen, (-1, len(self.bounds))))
+
+    def distance_to_tried(
+        self, points: FloatArray, statuses: tuple[str, ...] = ("ok", "failed", "pending")
+    ) -> FloatArray:
+        return cdist(points, self.points_with(*statuses)).min(axis=1)
 
     @cached_property
     def points(self) -> FloatArray:
@@ -103,8 +109,8 @@ class History:
 class Proposal:
     """The next point, in the unit cube.
 
-    A method keeps no state. What it wants to remember, such as a warm start, goes into `memo` as plain JSON: the journal
-    stores it, so that a resumed search continues exactly. `gain` is the fall of the loss that the method expects.
+    A method keeps no state. What it wants to remember, such as a warm start, goes into `memo` as plain JSON: the
+    journal stores it, so that a resumed search continues exactly. `gain` is the expected fall of the loss.
     """
 
     point: FloatArray

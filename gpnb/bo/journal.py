@@ -71,7 +71,11 @@ class Journal:
         if evaluation.status == "pending":
             entry["memo"] = evaluation.memo
         else:
-            entry |= {"values": evaluation.values.tolist(), "errors": evaluation.errors.tolist(), "message": evaluation.message}
+            entry |= {
+                "values": evaluation.values.tolist(),
+                "errors": evaluation.errors.tolist(),
+                "message": evaluation.message,
+            }
         self._append(entry)
 
     def close(self) -> None:

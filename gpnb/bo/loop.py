@@ -72,7 +72,12 @@ class _Loop:
             first = min(optimizer.pending, default=len(optimizer.history))
             while len(optimizer.history) < min((first // batch + 1) * batch, self.budget):
                 proposal, losses = optimizer.propose(), optimizer.history.losses
-                if tolerance is not None and len(losses) and not optimizer.pending and proposal.gain <= tolerance * abs(losses.min()):
+                if (
+                    tolerance is not None
+                    and len(losses)
+                    and not optimizer.pending
+                    and proposal.gain <= tolerance * abs(losses.min())
+                ):
                     return True
                 optimizer.enter(proposal)
             if not (numbers := [number for number in optimizer.pending if number < self.budget]):
@@ -80,7 +85,7 @@ class _Loop:
             self.evaluate(numbers, executor)
 
     def drive(self, name: str) -> bool:
-        """Lets one of SciPy's methods call the function. After a restart, its first calls are answered from the journal."""
+        """Lets one of SciPy's methods call the function. After a restart, the journal answers its first calls."""
         optimizer, calls = self.optimizer, 0
 
         def loss(point: FloatArray) -> float:
@@ -91,7 +96,9 @@ class _Loop:
             if calls == len(history):
                 optimizer.enter(optimizer.propose() if calls == 0 and history.start is not None else Proposal(point))
             elif not np.allclose(history.bounds.to_unit(history.evaluations[calls].x), history.bounds.snap(point)):
-                raise ValueError(f"The journal was not written by {name!r} from this start, so that method cannot resume it.")
+                raise ValueError(
+                    f"The journal was not written by {name!r} from this start, so that method cannot resume it."
+                )
             if calls in optimizer.pending:
                 self.evaluate([calls], None)
             calls += 1
@@ -99,7 +106,11 @@ class _Loop:
 
         start = optimizer.history.start
         with suppress(_BudgetSpent), np.errstate(invalid="ignore"):
-            DRIVING[name](loss, np.full(len(optimizer.history.bounds), 0.5) if start is None else start, np.random.default_rng(optimizer.seed))
+            DRIVING[name](
+                loss,
+                np.full(len(optimizer.history.bounds), 0.5) if start is None else start,
+                np.random.default_rng(optimizer.seed),
+            )
         return calls < self.budget
 
 
@@ -118,14 +129,16 @@ def minimize(
     """Minimises a costly `function(x)` in `budget` evaluations. It returns a number, or a `gpnb.Estimate` with an error.
 
     An evaluation that raises or gives NaN is recorded, and the search goes on. An interrupt returns the study so far.
-    `batch` points at a time are proposed, and go to `executor` if there is one. Other options are those of `Optimizer`:
-    x0, maximize, rng, journal and problem.
+    `batch` points at a time are proposed, and go to `executor` if there is one. Other options are those of
+    `Optimizer`: x0, maximize, rng, journal and problem.
     """
     if not (float(budget).is_integer() and 1 <= budget <= MAX_BUDGET):
         raise ValueError(f"budget must be a whole number from 1 to {MAX_BUDGET}; got {budget}.")
     driving = isinstance(method, str) and method in DRIVING
     if batch < 1 or (driving and (batch > 1 or executor)):
-        raise ValueError(f"The method {method!r} cannot take a batch of {batch}" + (" on an executor." if executor else "."))
+        raise ValueError(
+            f"The method {method!r} cannot take a batch of {batch}" + (" on an executor." if executor else ".")
+        )
     with Optimizer(bounds, method="random" if driving else method, **options) as optimizer:
         done = len(optimizer.study.finished)
         with tqdm(total=budget, initial=done, disable=not progress, leave=False, delay=0.5, unit=" evaluations") as bar:
@@ -138,7 +151,12 @@ def minimize(
 
 
 def least_squares(
-    residuals: Callable[[Point], Any], bounds: BoundsLike, budget: int = 15, *, method: str | Method = "residuals", **options: Any
+    residuals: Callable[[Point], Any],
+    bounds: BoundsLike,
+    budget: int = 15,
+    *,
+    method: str | Method = "residuals",
+    **options: Any,
 ) -> Study:
     """Minimises the sum of squares of the vector `residuals(x)`, by modelling each residual. Options as for `minimize`.
 

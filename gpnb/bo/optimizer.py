@@ -52,7 +52,10 @@ class Optimizer:
         if journal is not None:
             identity = {"bounds": [box.names, box.ranges], "goal": goal, "data": problem}
             self._journal = Journal(journal, identity, self.seed)
-            self.seed, self.history = self._journal.seed, replace(self.history, evaluations=tuple(self._journal.evaluations))
+            self.seed, self.history = (
+                self._journal.seed,
+                replace(self.history, evaluations=tuple(self._journal.evaluations)),
+            )
         # Points that an earlier process asked for and never got a result for.
         self._unfinished = self.pending
 
@@ -99,9 +102,13 @@ class Optimizer:
         memo = self.history.evaluations[number].memo if number < len(self.history) else {}
         values = as_floats(np.nan if y is None else y, "The result").ravel()
         if not np.isfinite(values).all():
-            return self._store(number, Evaluation(x, "failed", message=message or "It gave no finite value.", memo=memo))
+            return self._store(
+                number, Evaluation(x, "failed", message=message or "It gave no finite value.", memo=memo)
+            )
         earlier = self.history.succeeded
-        expected = 1 if self.history.goal != "least squares" else len(earlier[0].values) if earlier else max(len(values), 1)
+        expected = (
+            1 if self.history.goal != "least squares" else len(earlier[0].values) if earlier else max(len(values), 1)
+        )
         if len(values) != expected:
             raise ValueError(f"Expected {expected} value(s) from each evaluation; got {len(values)}.")
         errors = as_floats(0.0 if error is None else error, "error").ravel()
@@ -113,7 +120,9 @@ class Optimizer:
         if self._journal:
             self._journal.write(number, evaluation)
         evaluations = self.history.evaluations
-        self.history = replace(self.history, evaluations=(*evaluations[:number], evaluation, *evaluations[number + 1 :]))
+        self.history = replace(
+            self.history, evaluations=(*evaluations[:number], evaluation, *evaluations[number + 1 :])
+        )
 
     def close(self) -> None:
         """Lets go of the journal."""

@@ -30,7 +30,7 @@ def random_normal(history: History, rng: np.random.Generator) -> Proposal:
 
 
 def paper(history: History, rng: np.random.Generator) -> Proposal:
-    """2·d random points, then a Matérn 5/2 GP with expected improvement, or the lower confidence bound when that stalls."""
+    """2·d random points, then a Matérn 5/2 GP with expected improvement, or LCB when that stalls."""
     if len(history) < 2 * len(history.bounds) or len(history.succeeded) < 2:
         return random_normal(history, rng)
     losses = history.losses

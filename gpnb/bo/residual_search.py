@@ -1,6 +1,9 @@
-"""The method for sums of squares: model each residual, and go where their squares add up to least."""
+"""The method for sums of squares: model each residual, and go where their squares add up to least.
 
-import os
+Steps stay in a trust region around the best point. When the model sees no way down, or has twice been wrong, the next
+evaluation goes where it is least sure instead.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,47 +14,62 @@ from gpnb.bo.history import History, Proposal
 from gpnb.bo.residual_model import ResidualModel
 from gpnb.bo.surrogate import best_new, log_chance_of_success
 
-O = {k: float(v) for k, v in (kv.split("=") for kv in os.environ.get("OPT", "").split())}.get
-
 #: The first points lie this far from the start, in the unit cube.
-FIRST_STEP = O("fs", 0.15)
+FIRST_STEP = 0.15
+#: A step has missed if it gained less than this share of what the model promised.
+MISS = 0.1
 
 
 def model_of(history: History, slopes: FloatArray | None = None) -> ResidualModel:
     """The model about the best point. It leaves out far points once near ones can fix a quadratic."""
     size, best = len(history.bounds), history.points[history.losses.argmin()]
-    nearest = np.argsort(np.linalg.norm(history.points - best, axis=1))[: (size + 1) * (size + 2) // 2 + int(O("k", 1) * size)]
+    count = min((size + 1) * (size + 2) // 2 + size, max(150, 3 * size))
+    nearest = np.argsort(np.linalg.norm(history.points - best, axis=1))[:count]
     known = np.zeros((history.residuals.shape[1], size)) if slopes is None else slopes
     return ResidualModel.fit(history.points[nearest], history.residuals[nearest], best, known)
 
 
 def _first_point(history: History, rng: np.random.Generator) -> FloatArray:
-    """The start, and then one step along each axis, in a random direction if both are open."""
-    size = len(history.bounds)
-    if not len(history):
-        return np.full(size, 0.5)
-    if not history.succeeded and not len(history.points_with("pending")):
-        return rng.random(size)
-    base = history.points[0] if history.succeeded else history.points_with("pending")[0]
-    tried, failed = history.points_with("ok", "pending") - base, history.points_with("failed") - base
-    axis = int(np.argmin(np.count_nonzero(np.abs(tried) > 1e-9, axis=0)))
+    """The start, and then one step along each axis. A step that failed is tried again the other way, and shorter."""
+    size, usable = len(history.bounds), history.points_with("ok", "pending")
+    if not len(usable):
+        return rng.random(size) if len(history) else np.full(size, 0.5)
+    base = usable[0]
+    failed = history.points_with("failed") - base
+    axis = int(np.argmin(np.count_nonzero(np.abs(usable - base) > 1e-9, axis=0)))
+    failures = failed[np.count_nonzero(np.abs(failed) > 1e-9, axis=1) == 1, axis]
+    failures = failures[np.abs(failures) > 1e-9]
     low, high = history.bounds.limits[:, axis]
-    length = FIRST_STEP / (1 + np.count_nonzero(np.abs(failed[:, axis]) > 1e-9))
-    step = max(length, 1 / (high - low + 1) if history.bounds.integer[axis] else 0) * rng.choice([-1, 1])
+    length = max(FIRST_STEP / (1 + len(failures)), history.bounds.integer[axis] / (high - low + 1))
+    step = length * (-np.sign(failures[-1]) if len(failures) else rng.choice([-1, 1]))
     return base + np.eye(size)[axis] * (step if 0 <= base[axis] + step <= 1 else -step)
 
 
-def _next_radius(history: History, size: int) -> float:
-    """The trust region grows after a step that did as promised, and shrinks after one that did not."""
-    memo, last = history.memo, history.evaluations[-1]
+def _trust(history: History) -> tuple[float, int]:
+    """The radius for the next step, and how many steps in a row have missed, after the last one's outcome."""
+    memo = history.memo
     if "radius" not in memo:
-        return O("r0", 1.0)
-    if last.status == "pending" or not memo["promised"]:
-        return float(memo["radius"])
-    achieved = memo["best"] - history.loss_of(len(history) - 1)
-    if achieved > 0.5 * memo["promised"]:
-        return float(min(1.0, max(memo["radius"], O("up", 2) * memo["step"])))
-    return float(memo["radius"] if achieved > 0.1 * memo["promised"] else max(O("down", 0.5) * memo["step"], memo["radius"] * O("floor", .1), 1e-9))
+        return 1.0, 0
+    radius, step = memo["radius"], memo["step"]
+    if not memo["promised"] or history.evaluations[memo["number"]].status == "pending":
+        return radius, 0
+    achieved = (memo["best"] - history.loss_of(memo["number"])) / memo["promised"]
+    if achieved < MISS:
+        return max(step / 2, radius / 10, 1e-9), memo["misses"] + 1
+    return min(1.0, max(radius, 2 * step)) if achieved > 0.5 else radius, 0
+
+
+def _model_minimum(model: ResidualModel, low: FloatArray, high: FloatArray) -> FloatArray:
+    unit = np.linalg.norm(model.mean(model.centre[None])) or 1.0  # SciPy's stopping rules are absolute
+    found = optimize.least_squares(
+        lambda point: model.mean(point[None])[0] / unit,
+        np.clip(model.centre, low, high),
+        lambda point: model.jacobian(point) / unit,
+        (low, high),
+        max_nfev=50,
+        x_scale=high - low,
+    )
+    return np.asarray(found.x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,28 +84,28 @@ class ResidualSearch:
     def __call__(self, history: History, rng: np.random.Generator) -> Proposal:
         size = len(history.bounds)
         if len(history.succeeded) < (size + 1 if self.slopes is None else 1):
-            return Proposal(_first_point(history, rng))
-        model, radius, lowest = model_of(history, self.slopes), _next_radius(history, size), history.losses.min()
-        low, high = np.maximum(model.centre - radius, 0), np.minimum(model.centre + radius, 1)
-        here = float(np.sum(model.mean(model.centre[None]) ** 2))
-        unit = np.sqrt(here) or 1.0
-        found = optimize.least_squares(
-            lambda point: model.mean(point[None])[0] / unit, np.clip(model.centre, low, high), lambda point: model.jacobian(point) / unit, (low, high), max_nfev=50, x_scale=radius
-        )
-        point = history.bounds.snap(found.x)
-        promised = max(here - float(np.sum(model.mean(point[None]) ** 2)), 0.0)
-        step = float(np.abs(point - model.centre).max())
-        memo = {"radius": radius, "best": lowest, "promised": promised, "step": step, "misses": 0}
-        last = history.memo
-        missed = bool(last.get("promised")) and lowest > last["best"] - 0.1 * last["promised"]
-        memo["misses"] = last.get("misses", 0) + 1 if missed else 0
-        is_new = np.abs(history.points_with("ok", "failed", "pending") - point).max(axis=1).min() > 1e-3 * step + 1e-12
-        if promised > O("tiny", 1e-6) * here and is_new and memo["misses"] < O("miss", 2) and not len(history.points_with("pending")):
-            return Proposal(point, memo, promised)
-        # The model sees no way down, or has twice been wrong: learn where it is least sure.
-        candidates = rng.uniform(low, high, (50 * size, size))
-        point, _ = best_new(history, lambda u: np.log(model.variance(u) + 1e-300) + log_chance_of_success(history, u), candidates)
-        return Proposal(point, memo | {"promised": 0.0, "misses": 0, "radius": radius if missed else max(radius / 2, 1e-6)}, promised)
+            enough_asked = len(history.points_with("ok", "pending")) > size
+            return Proposal(rng.random(size) if enough_asked else _first_point(history, rng))
+        model, (radius, misses) = model_of(history, self.slopes), _trust(history)
+        whole_step = history.bounds.integer / (np.ptp(history.bounds.limits, axis=0) + 1)
+        reach = np.maximum(radius, whole_step)
+        low, high = np.maximum(model.centre - reach, 0), np.minimum(model.centre + reach, 1)
+
+        point = history.bounds.snap(_model_minimum(model, low, high))
+        here, there = np.sum(model.mean(np.array([model.centre, point])) ** 2, axis=1)
+        promised, step = float(max(here - there, 0)), float(np.abs(point - model.centre).max())
+        memo = {"number": len(history), "radius": radius, "best": float(history.losses.min()), "step": step}
+        nearest = history.distance_to_tried(point[None])[0]
+        if promised > 1e-6 * here and nearest > 1e-3 * step + 1e-12 and misses < 2:
+            return Proposal(point, memo | {"promised": promised, "misses": misses}, promised)
+
+        def doubt(points: FloatArray) -> FloatArray:
+            room = history.distance_to_tried(points) ** 2  # the model does not know of pending points
+            return np.log(model.variance(points) * room + 1e-300) + log_chance_of_success(history, points)
+
+        point, _ = best_new(history, doubt, rng.uniform(low, high, (min(50 * size, 500), size)))
+        narrower = radius if misses or len(history.points_with("pending")) else max(radius / 2, 1e-6)
+        return Proposal(point, memo | {"promised": 0.0, "misses": 0, "radius": narrower}, promised)
 
 
 residual_search = ResidualSearch()

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from gpnb.bo.bounds import Point
+from gpnb.bo.gp_search import BestEstimate, best_estimate
 from gpnb.bo.history import Evaluation, History
-from gpnb.results import Result, Verdict
+from gpnb.results import Result, Verdict, rounded
+from gpnb.threads import one_thread
 
 RESULT_COLUMNS = ("value", "error", "best", "status", "message")
 
@@ -40,13 +42,27 @@ class Study(Result):
     def fun(self) -> float:
         return self.record.sign * self.record.loss_of(self.record.evaluations.index(self.best))
 
+    @cached_property
+    def estimate(self) -> BestEstimate:
+        """The model's view of the optimum. For a noisy function use this: the best measurement is partly luck."""
+        with one_thread():
+            return best_estimate(self.record)
+
+    @cached_property
+    def _is_noisy(self) -> bool:
+        """Whether the scatter matters next to the differences among the better half of the evaluations."""
+        losses = self.record.losses
+        if self.record.goal == "least squares" or len(losses) < 2 * len(self.record.bounds) + 6:
+            return False
+        return bool(self.estimate.noise > max(0.2 * (np.median(losses) - losses.min()), 3e-3 * losses.std()))
+
     @property
     def finished(self) -> list[Evaluation]:
         return [evaluation for evaluation in self.record.evaluations if evaluation.status != "pending"]
 
     @property
     def history(self) -> pd.DataFrame:
-        """One row per evaluation, counted from 1: the parameters, then value, error, best so far, status and message."""
+        """One row per evaluation, counted from 1: the parameters, value, error, best so far, status and message."""
         record, rows = self.record, self.finished
         table = pd.DataFrame([row.x for row in rows], columns=list(record.bounds.names))
         table = table.astype({name: int for name, whole in zip(table, record.bounds.integer, strict=True) if whole})
@@ -75,10 +91,18 @@ class Study(Result):
             warnings.append(f"{len(failed)} of {count} evaluations failed. The first: {failed[0].message}")
         if self.record.succeeded and self.at_bounds:
             warnings.append(f"At a bound: {', '.join(self.at_bounds)}. The optimum may lie beyond; widen the bounds.")
-        return Verdict(tuple(warnings))
+        if not self._is_noisy:
+            return Verdict(tuple(warnings))
+        note = f"The values scatter by about {self.estimate.noise:.2g}, so the best one is partly luck. Use .estimate."
+        return Verdict(tuple(warnings), (note,))
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "evaluations", str(len(self.finished))
         if self.record.succeeded:
             yield "best value", f"{self.fun:.6g}"
-            yield from ((name, f"{value:.6g}") for name, value in zip(self.record.bounds.names, self.best.x, strict=True))
+            yield from (
+                (name, f"{value:.6g}") for name, value in zip(self.record.bounds.names, self.best.x, strict=True)
+            )
+        if self._is_noisy:
+            x = ", ".join(f"{value:.4g}" for value in self.record.bounds.read(self.estimate.x))
+            yield "model's estimate", f"{rounded(self.estimate.value, self.estimate.error)} at ({x})"

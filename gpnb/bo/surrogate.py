@@ -50,17 +50,15 @@ class Surrogate:
 
 def log_chance_of_success(history: History, points: FloatArray) -> FloatArray:
     """Low where the nearest evaluation failed, and near 0 where it succeeded."""
-    failed = history.points_with("failed")
-    if not len(failed):
+    if len(history.succeeded) == len(history) or not len(history.points_with("failed")):
         return np.zeros(len(points))
-    to_failed, to_good = (np.square(points[:, None] - known).sum(axis=-1).min(axis=1) for known in (failed, history.points))
+    to_failed, to_good = (history.distance_to_tried(points, (status,)) ** 2 for status in ("failed", "ok"))
     return -30 * (to_good / (to_good + to_failed + 1e-300)) ** 3
 
 
 def best_new(history: History, acquisition: Acquisition, candidates: FloatArray) -> tuple[FloatArray, float]:
     """The most promising candidate that can be evaluated, and is not a repeat if that can be helped."""
     points = history.bounds.snap(candidates)
-    heights, tried = acquisition(points), history.points_with("ok", "failed", "pending")
-    is_new = np.abs(points[:, None] - tried).max(axis=-1).min(axis=1) > 1e-9
-    best = np.lexsort([heights, is_new])[-1]
+    heights = acquisition(points)
+    best = np.lexsort([heights, history.distance_to_tried(points) > 1e-9])[-1]
     return points[best], float(heights[best])

@@ -1,8 +1,8 @@
 """A posterior averaged over its hyperparameters, for when the data hardly fix them.
 
 At the best fit alone, a faint signal's amplitude often collapses to zero, and the band with it. The average uses priors
-that are flat in amplitudes and noise (flat in their logarithms would still let them collapse), and flat in the logarithm
-of a length scale between the spacing and the span of the data. It is taken by adaptive importance sampling
+that are flat in amplitudes and noise (flat in their logarithms would still let them collapse), and flat in the
+logarithm of a length scale between the spacing and the span of the data. It is taken by adaptive importance sampling
 (Cornuet et al., 2012) in w = log(value), on fixed quasi-random points, so the same data give the same answer.
 """
 
@@ -88,7 +88,9 @@ def _log_posterior(best: Posterior, space: SearchSpace) -> Callable[[FloatArray]
     return log_posterior
 
 
-def _mode(log_posterior: Callable[[FloatArray], float], start: FloatArray, points: int) -> tuple[FloatArray, FloatArray]:
+def _mode(
+    log_posterior: Callable[[FloatArray], float], start: FloatArray, points: int
+) -> tuple[FloatArray, FloatArray]:
     """The mode near `start`, and the covariance that its curvature implies."""
     options = {"eps": 1e-5, "gtol": 0.1 / points**0.5, "maxiter": 40}
     mode = optimize.minimize(lambda w: -log_posterior(w) / points**0.5, start, method="BFGS", options=options).x

@@ -53,7 +53,9 @@ def check_fit(fit: Fit, points: int) -> Verdict:
         elif parameter.role in SCALES and side.max() <= 0:
             warnings.append(f"{name} fell to zero: the data do not show this term, and the band leaves it out.")
         else:
-            warnings.append(f"{name} is at a bound of the search ({_text(values[name])}). Fix it, or change the kernel.")
+            warnings.append(
+                f"{name} is at a bound of the search ({_text(values[name])}). Fix it, or change the kernel."
+            )
     for rival in fit.optima[1:2]:
         moved = np.abs(rival.u - best.u)
         if (drop := best.log_likelihood - rival.log_likelihood) < 2 and moved.max() > 0.5:

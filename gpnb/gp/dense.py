@@ -23,7 +23,9 @@ def check_memory(points: int, matrices: int, advice: str) -> None:
     """Refuses a job whose n × n matrices would not fit, before the system starts swapping."""
     needed = matrices * 8 * points**2
     if needed > 2**27 and needed > (available := psutil.virtual_memory().available):
-        raise MemoryError(f"{points:,} points need {needed / 1e9:,.1f} GB, and {available / 1e9:.1f} GB are free. {advice}")
+        raise MemoryError(
+            f"{points:,} points need {needed / 1e9:,.1f} GB, and {available / 1e9:.1f} GB are free. {advice}"
+        )
 
 
 def draw(mean: FloatArray, covariance: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
@@ -118,7 +120,9 @@ class DenseSolver(Solver):
 
     def gradient(self, space: SearchSpace, u: FloatArray) -> FloatArray:
         """½ tr((ααᵀ − C⁻¹) dC): autograd sees only the kernel, strip by strip, never the factorisation."""
-        weights = self._weight_tensor * torch.tensor([1.0, self._level_variance**0.5][: self._weights.shape[1]], dtype=torch.float64)
+        weights = self._weight_tensor * torch.tensor(
+            [1.0, self._level_variance**0.5][: self._weights.shape[1]], dtype=torch.float64
+        )
         pull = torch.cholesky_inverse(self._factor).T.addmm_(weights, weights.T, beta=-1)
         slopes = {name: np.zeros_like(self.values[name]) for name in space.names}
         slopes["noise"] = self.values["noise"] * float(pull.trace())

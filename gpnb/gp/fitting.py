@@ -86,11 +86,15 @@ def climb(
 
     options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 0, "gtol": 1e-10, "maxls": 8, "maxcor": 20}
     bounds = Bounds(space.lower, space.upper)
-    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=stop_when_flat)
+    found = minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=stop_when_flat
+    )
     return Optimum(found.x, base - found.fun * scale, found.status != 1)
 
 
-def _newton_step(space: SearchSpace, u: FloatArray, gradient: FloatArray, curvature: FloatArray, reach: float) -> FloatArray:
+def _newton_step(
+    space: SearchSpace, u: FloatArray, gradient: FloatArray, curvature: FloatArray, reach: float
+) -> FloatArray:
     """The best step of the quadratic model, within the bounds and within `reach` in every coordinate."""
     scale = np.sqrt(np.maximum(np.diagonal(curvature), 1e-20))
     root = np.linalg.cholesky(curvature / np.outer(scale, scale) + 1e-8 * np.eye(len(u)))
@@ -202,7 +206,9 @@ def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, Solver]:
     return Fit(space, tuple(optima)), solver
 
 
-def _refine(problem: Problem, space: SearchSpace, optima: list[Optimum], tolerance: float) -> tuple[list[Optimum], Solver]:
+def _refine(
+    problem: Problem, space: SearchSpace, optima: list[Optimum], tolerance: float
+) -> tuple[list[Optimum], Solver]:
     """Carries the optima of a subset over to more data, and drops those that have no chance."""
     rivals = [optimum.u for optimum in optima if optimum.log_likelihood > optima[0].log_likelihood - 10]
     rivals = [u for i, u in enumerate(rivals) if all(np.abs(u - other).max() > 0.3 for other in rivals[:i])]

@@ -146,7 +146,9 @@ def from_earlier(model: Model, targets: FloatArray, sources: FloatArray, columns
     kick = (stationary * np.array(h)).sum(axis=1)
     target, source, now = 0, 0, min(targets[0], sources[0])
     while target < len(targets):
-        adding = source < len(sources) and (sources[source] < targets[target] or (ties and sources[source] == targets[target]))
+        adding = source < len(sources) and (
+            sources[source] < targets[target] or (ties and sources[source] == targets[target])
+        )
         time = sources[source] if adding else targets[target]
         _transition(model, time - now, a)
         _move(a, states, scratch, h)

@@ -94,7 +94,9 @@ class Posterior(Predictive, Result):
     @cached_property
     def _errors(self) -> FloatArray:
         assert self.fit is not None
-        return uncertainty.coordinate_errors(self.solver.problem, self.fit) * self.fit.space.stretch(self.fit.optima[0].u)
+        return uncertainty.coordinate_errors(self.solver.problem, self.fit) * self.fit.space.stretch(
+            self.fit.optima[0].u
+        )
 
     def _error(self, name: str) -> Any:
         if self.fit is None or name not in self.fit.space.places:

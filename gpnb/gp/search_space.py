@@ -4,10 +4,11 @@ The fitter moves a flat vector u. For a positive value v it is Â½ log((v/scale)Â
 the noise of data with errors. That can then reach 0 in a step or two, where a logarithm would creep towards it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.signal import find_peaks, lombscargle
@@ -131,7 +132,7 @@ class SearchSpace:
     def values(self, u: FloatArray) -> Values:
         return self.named(self.flat_values(u))
 
-    def coordinates(self, values: Values) -> FloatArray:
+    def coordinates(self, values: Mapping[str, Any]) -> FloatArray:
         """The u nearest to `values` within the bounds; NaN where a value is missing."""
         flat = np.full(len(self), np.nan)
         for name, place in self.places.items():

@@ -79,7 +79,9 @@ class StateSpaceSolver(Solver):
         return self._in_user_order(kalman.backward(self._model, self._t, *self._forward(columns))[0])
 
     def _inverse_diagonal(self) -> FloatArray:
-        return self._in_user_order(kalman.backward(self._model, self._t, *self._forward(np.empty((len(self._t), 0))))[1])
+        return self._in_user_order(
+            kalman.backward(self._model, self._t, *self._forward(np.empty((len(self._t), 0))))[1]
+        )
 
     def _kernel_times(self, a: FloatArray, b: FloatArray, columns: FloatArray) -> FloatArray:
         product = np.empty((len(a), columns.shape[1]))

@@ -68,7 +68,10 @@ def _probes(prior: GP, data: Data, values: Values) -> dict[str, FloatArray]:
     x = data.x[np.linspace(0, len(data) - 1, min(len(data), 16)).astype(int)]
     x = np.vstack([x, (x[1:] + x[:-1]) / 2])
     points = torch.tensor(x)
-    return {"mean": prior.known_mean(x), "kernel": prior.kernel.evaluate(tensors(values), Pairs(points, points)).numpy()}
+    return {
+        "mean": prior.known_mean(x),
+        "kernel": prior.kernel.evaluate(tensors(values), Pairs(points, points)).numpy(),
+    }
 
 
 def save(posterior: Posterior, path: str | PathLike[str]) -> None:
@@ -103,7 +106,11 @@ def load(path: str | PathLike[str], *, mean: Callable[..., Any] | None = None, k
     """
     try:
         with np.load(path, allow_pickle=False) as archive:
-            arrays = {name: archive[name] for name in ("model", "x", "y", "errors", "mean_probe", "kernel_probe") if name in archive}
+            arrays = {
+                name: archive[name]
+                for name in ("model", "x", "y", "errors", "mean_probe", "kernel_probe")
+                if name in archive
+            }
         description = json.loads(str(arrays["model"]))
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         raise ValueError(f"{path} is not a model saved by gpnb, or is damaged.") from None
@@ -116,7 +123,7 @@ def load(path: str | PathLike[str], *, mean: Callable[..., Any] | None = None, k
         mean or description["mean"],
         _rebuild(description["noise"], modules),
     )
-    data = Data(*(read_only(arrays[name]) for name in ("x", "y", "errors")), description["dropped"])  # type: ignore[call-arg]
+    data = Data(read_only(arrays["x"]), read_only(arrays["y"]), read_only(arrays["errors"]), description["dropped"])
     values = {name: np.array(value, dtype=np.float64) for name, value in description["values"].items()}
     if set(values) != {parameter.name for parameter in prior.parameters}:
         raise ValueError(f"The kernel that was passed is not the saved one, whose parameters are {list(values)}.")
@@ -128,6 +135,8 @@ def load(path: str | PathLike[str], *, mean: Callable[..., Any] | None = None, k
     problem, fit = prior.problem(data), None
     if description["optima"]:
         space = SearchSpace(prior.parameters, problem.data, problem.unknown_mean)
-        optima = (Optimum(space.coordinates(o["values"]), o["log_likelihood"], o["converged"]) for o in description["optima"])
+        optima = (
+            Optimum(space.coordinates(o["values"]), o["log_likelihood"], o["converged"]) for o in description["optima"]
+        )
         fit = Fit(space, tuple(optima))
     return Posterior(prior, data, solve(problem, values), fit)

@@ -70,9 +70,7 @@ def profile(problem: Problem, parameters: Sequence[Parameter], fit: Fit, name: s
             section = others.holding({name: values[name]})
             start = section.coordinates(values)
             found = (
-                climb(problem, section, start, tolerance=1e-3)
-                if quick
-                else polish(problem, section, start, 1e-2)[0]
+                climb(problem, section, start, tolerance=1e-3) if quick else polish(problem, section, start, 1e-2)[0]
             )
             u, height = space.coordinates(section.values(found.u)), found.log_likelihood
             points[float(values[name])] = height

@@ -56,12 +56,16 @@ def find_layout(lines: list[str]) -> Layout:
     """From the first lines of a file, none of them empty. Without a header, the columns are named 0, 1, 2, ..."""
     separator = _separator(lines)
     rows = [split(line.lstrip().lstrip("#") if is_comment(line) else line, separator) for line in lines]
-    with_values = [row for row, line in zip(rows, lines, strict=True) if not is_comment(line) and any(map(_VALUE.match, row))]
+    with_values = [
+        row for row, line in zip(rows, lines, strict=True) if not is_comment(line) and any(map(_VALUE.match, row))
+    ]
     if not with_values:
         raise ValueError("it holds no rows of numbers")
     body = with_values[-20:]
     width = Counter(map(len, reversed(body))).most_common(1)[0][0]
-    numeric = [i for i in range(width) if 2 * sum(bool(_VALUE.match("".join(row[i : i + 1]))) for row in body) > len(body)]
+    numeric = [
+        i for i in range(width) if 2 * sum(bool(_VALUE.match("".join(row[i : i + 1]))) for row in body) > len(body)
+    ]
 
     def words(row: list[str]) -> int:
         """How many of the numeric columns hold a word in this row."""
@@ -71,16 +75,28 @@ def find_layout(lines: list[str]) -> Layout:
         return not is_comment(lines[index]) and any(map(_VALUE.match, rows[index])) and not words(rows[index])
 
     # Above the data may stand a title, notes, the header and a row of units. The header names the most columns.
-    above = next((i for i in range(len(rows)) if is_data(i) and len(rows[i]) >= width - 1 and sum(map(bool, rows[i])) > 1), 0)
+    above = next(
+        (i for i in range(len(rows)) if is_data(i) and len(rows[i]) >= width - 1 and sum(map(bool, rows[i])) > 1), 0
+    )
     candidates = [i for i in range(above) if words(rows[i])]
     if not candidates:
         return Layout(separator, [str(i) for i in range(width)], above, _decimal(with_values))
 
     def merit(index: int) -> tuple[int, bool, bool, bool, int]:
         row = rows[index]
-        is_units = all(re.fullmatch(r"[\[(].*[\])]|.{0,1}|unit|ch|adc|utc|[mnu]s|[kmg]?e?v|[mc]m", cell.lower()) for cell in row)
-        return words(row), not is_comment(lines[index]), len(row) == width, not is_units and len(set(row)) == len(row), index
+        is_units = all(
+            re.fullmatch(r"[\[(].*[\])]|.{0,1}|unit|ch|adc|utc|[mnu]s|[kmg]?e?v|[mc]m", cell.lower()) for cell in row
+        )
+        return (
+            words(row),
+            not is_comment(lines[index]),
+            len(row) == width,
+            not is_units and len(set(row)) == len(row),
+            index,
+        )
 
     header = max(candidates, key=merit)
-    start = next(i for i in range(header + 1, above + 1) if not is_comment(lines[i]) and any(map(_VALUE.match, rows[i])))
+    start = next(
+        i for i in range(header + 1, above + 1) if not is_comment(lines[i]) and any(map(_VALUE.match, rows[i]))
+    )
     return Layout(separator, rows[header], start, _decimal(with_values))

@@ -15,7 +15,7 @@ from gpnb.io import times
 from gpnb.io.layout import MISSING, Layout, find_layout, is_comment, split
 
 MAX_BYTES = 2 * 10**9
-_EMPTY = " \t\r,;|\"\x1a"
+_EMPTY = ' \t\r,;|"\x1a'
 
 
 def _key(name: str) -> str:
@@ -97,7 +97,9 @@ class Table:
         try:
             if len(bad) > np.count_nonzero(~np.isnan(numbers)):
                 return times.unix_seconds(self.text(name), timezone, time_format)
-            return times.from_numbers(self.numbers(name), timezone, time_format) if np.isfinite(numbers).any() else numbers
+            return (
+                times.from_numbers(self.numbers(name), timezone, time_format) if np.isfinite(numbers).any() else numbers
+            )
         except times.BadTimeError as error:
             raise self._bad_cell(name, error.position, str(error)) from None
 
@@ -119,7 +121,9 @@ def read_table(path: str | PathLike[str]) -> Table:
         raise ValueError(f"{path.name} is not a table: {error}.") from None
     # Files that were joined end to end repeat their header.
     heading = {lines[number] for number in filled[: layout.start]}
-    kept = [n for n in filled[layout.start :] if lines[n] not in heading and not ("#" in lines[n] and is_comment(lines[n]))]
+    kept = [
+        n for n in filled[layout.start :] if lines[n] not in heading and not ("#" in lines[n] and is_comment(lines[n]))
+    ]
     line_numbers = np.array(kept) + 1
     cells = _parse([lines[number] for number in kept], line_numbers, layout, path)
     return Table(path, layout.names, cells, line_numbers, layout.decimal)

@@ -4,6 +4,7 @@ import ipywidgets as widgets
 import matplotlib.dates as mdates
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from gpnb.analyses.drift import Drift
 from gpnb.analyses.windows import Window, Windows
@@ -14,14 +15,15 @@ from gpnb.ui.explorer import STYLE, Explorer, button, row
 from gpnb.ui.run import Run
 
 
-def plot_series(time: FloatArray, values: FloatArray, errors: FloatArray | None, label: str, ylabel: str, ax: Axes | None = None) -> Axes:
+def plot_series(
+    time: FloatArray, values: FloatArray, errors: FloatArray | None, label: str, ylabel: str, ax: Axes | None = None
+) -> Axes:
     """Measurements against dates. Beyond a few thousand, error bars would only hide the points."""
     ax = style.axes(ax)
     if len(time) > 3000:
         ax.plot(datetimes(time), values, ",", color="0.35", label=style.as_text(label), rasterized=True)
     else:
-        look = style.DATA | {"markersize": 2.5, "elinewidth": 0.6, "ecolor": "0.65", "color": "0.2", "zorder": 1}
-        ax.errorbar(datetimes(time), values, errors, label=style.as_text(label), **look)
+        ax.errorbar(datetimes(time), values, errors, label=style.as_text(label), **style.DENSE_DATA)
     ax.set_ylabel(ylabel)
     ax.ticklabel_format(axis="y", useOffset=False)
     style.date_axis(ax)
@@ -39,7 +41,7 @@ def plot_drift(
     correction = drift.correction(grid)
     style.band(ax, datetimes(grid), correction.mean, correction.std, "correction")
     if truth is not None:
-        ax.plot(datetimes(drift.times), truth, label="truth", **style.TRUTH | {"linestyle": "none", "marker": ".", "markersize": 2})
+        ax.plot(datetimes(drift.times), truth, ".", color=style.RED, markersize=2, zorder=5, label="truth")
     style.legend(ax)
     if pulls:
         style.date_axis(style.pull_panel(ax, datetimes(drift.times), drift.posterior.pulls))
@@ -54,8 +56,8 @@ def plot_time_scale(drift: Drift, ax: Axes | None = None) -> Axes:
         ax.text(0.005, -(sigmas**2) / 2, f"{sigmas}σ", transform=ax.get_yaxis_transform(), va="bottom", color="0.3")
     ax.set(xscale="log", xlabel="time scale (h)", ylabel="log L − best log L", ylim=(-4.5, 0.3))
     ax.xaxis.set_major_formatter("{x:g}")
-    if np.ptp(np.log10(profile.values)) < 1.3:
-        ax.xaxis.set_minor_formatter("{x:g}")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if np.ptp(np.log10(profile.values)) < 3 else (1,)))
+    ax.xaxis.set_minor_formatter("{x:g}" if np.ptp(np.log10(profile.values)) < 0.5 else "")
     return ax
 
 
@@ -63,11 +65,19 @@ def plot_window_errors(windows: Windows, ax: Axes | None = None) -> Axes:
     """The errors of the best window of each length."""
     ax, total = style.axes(ax), windows.total
     lengths = np.arange(1, len(windows.edges))
-    best = [windows.between(first := int(np.diagonal(total, length).argmin()), first + length) for length in lengths]
+    best = [
+        windows.between(first := int(np.diagonal(total, length).argmin()), first + int(length)) for length in lengths
+    ]
     days = (windows.edges[lengths] - windows.edges[0]) / 86400
     for name, colour in ("statistical", style.ORANGE), ("systematic", style.BLUE), ("total", "black"):
         ax.plot(days, [getattr(window, name) for window in best], color=colour, label=name)
-    ax.plot((windows.best.stop - windows.best.start).total_seconds() / 86400, windows.best.total, "o", color="black", label="best")
+    ax.plot(
+        (windows.best.stop - windows.best.start).total_seconds() / 86400,
+        windows.best.total,
+        "o",
+        color="black",
+        label="best",
+    )
     ax.set(xlabel="length of the window (days)", ylabel="relative error", yscale="log")
     style.legend(ax)
     return ax
@@ -95,7 +105,9 @@ class WindowExplorer(Explorer):
         bars.set(ylim=(0, 3), ylabel="error / lowest total")
         last = len(windows.edges) - 1
         self.controls = {
-            "window": widgets.IntRangeSlider(value=(0, last), max=last, readout=False, description="window", style=STYLE, layout={"width": "600px"}),
+            "window": widgets.IntRangeSlider(
+                value=(0, last), max=last, readout=False, description="window", style=STYLE, layout={"width": "600px"}
+            ),
             "best": button("Go to the best"),
         }
         self.on_click("best", lambda: setattr(self.controls["window"], "value", windows.best_edges))

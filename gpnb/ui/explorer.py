@@ -77,6 +77,8 @@ class Explorer:
             self._busy = False
 
     def _render(self) -> None:
+        if self.image.layout.visibility:
+            self.status.value = ""
         with one_thread():
             self.draw()
         if self._moving:
@@ -92,7 +94,9 @@ class Explorer:
         self.image.value, self.image.layout.visibility = png.getvalue(), None
 
     def show_command(self, command: str) -> None:
-        self.command.value = f'<div style="line-height: 1.4"><code style="user-select: all">{as_html(command)}</code></div>'
+        self.command.value = (
+            f'<div style="line-height: 1.4"><code style="user-select: all">{as_html(command)}</code></div>'
+        )
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         bundle: dict[str, Any] = self.widget._repr_mimebundle_(**options)

@@ -39,10 +39,14 @@ class _KernelExplorer(Explorer):
     def __init__(self, run: Run, *sliders: str) -> None:
         super().__init__(height=3.2)
         self.run, self.names = run, ("kernel", *sliders)
-        self.controls["kernel"] = widgets.Dropdown(options=list(_KERNELS), value=run.parameters["kernel"], description="kernel", style=STYLE)
+        self.controls["kernel"] = widgets.Dropdown(
+            options=list(_KERNELS), value=run.parameters["kernel"], description="kernel", style=STYLE
+        )
         for name in sliders:
             low, high = np.log10(_RANGES[name])
-            self.controls[name] = widgets.FloatLogSlider(run.parameters[name], min=low, max=high, step=0.02, description=name, style=STYLE)
+            self.controls[name] = widgets.FloatLogSlider(
+                run.parameters[name], min=low, max=high, step=0.02, description=name, style=STYLE
+            )
         self.figure.subplots_adjust(0.08, 0.15, 0.98, 0.9, 0.25)
 
     def settings(self) -> dict[str, Any]:
@@ -104,7 +108,9 @@ class PosteriorExplorer(_KernelExplorer):
         """Where the GP knows least."""
         prediction = self._prior().condition(*self.points.T).predict(GRID[5:-5])
         widest = prediction.std.argmax()
-        self.points = np.vstack([self.points, [GRID[5 + widest], np.clip(prediction.mean[widest] + prediction.std[widest], -3, 3)]])
+        self.points = np.vstack(
+            [self.points, [GRID[5 + widest], np.clip(prediction.mean[widest] + prediction.std[widest], -3, 3)]]
+        )
         self._select(len(self.points) - 1)
 
     def _remove(self) -> None:

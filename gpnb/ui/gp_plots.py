@@ -14,7 +14,7 @@ from gpnb.ui import style
 
 def plot_samples(x: FloatArray, samples: FloatArray, title: str = "", ax: Axes | None = None) -> Axes:
     ax = style.axes(ax)
-    for sample, colour in zip(samples, style.CYCLE[1:], strict=False):
+    for sample, colour in zip(samples, (style.ORANGE, style.GREEN, style.PURPLE), strict=False):
         ax.plot(x, sample, color=colour, linewidth=1, zorder=2)
     ax.set(xlabel="x", ylabel="f(x)")
     ax.set_title(title, loc="left", fontsize="medium")
@@ -68,7 +68,12 @@ def plot_conditioning(correlation: float, seen: float, mean: float, std: float) 
     joint.set(xlabel="f₁", ylabel="f₂", xlim=(-3.5, 3.5), ylim=(-3.5, 3.5))
     values = np.linspace(-3.5, 3.5, 200)
     for label, centre, width, colour in ("before", 0, 1, "0.6"), ("after", mean, std, style.BLUE):
-        slice_.plot(np.exp(-(((values - centre) / width) ** 2) / 2) / width / np.sqrt(2 * np.pi), values, color=colour, label=label)
+        slice_.plot(
+            np.exp(-(((values - centre) / width) ** 2) / 2) / width / np.sqrt(2 * np.pi),
+            values,
+            color=colour,
+            label=label,
+        )
     slice_.set(xlabel="probability density of f₂")
     style.legend(joint)
     style.legend(slice_)
@@ -76,10 +81,14 @@ def plot_conditioning(correlation: float, seen: float, mean: float, std: float) 
 
 
 def plot_landscape(
-    lengths: FloatArray, noises: FloatArray, log_likelihood: ArrayLike, marks: dict[str, tuple[float, float]], ax: Axes | None = None
+    lengths: FloatArray,
+    noises: FloatArray,
+    log_likelihood: ArrayLike,
+    marks: dict[str, tuple[float, float]],
+    ax: Axes | None = None,
 ) -> Axes:
     """`log_likelihood` has one row per noise. `marks` are labelled places (length scale, noise)."""
-    ax, drop = style.axes(ax, 3.4), np.max(log_likelihood) - np.asarray(log_likelihood)
+    ax, drop = style.axes(ax, 3.4), np.asarray(log_likelihood).max() - np.asarray(log_likelihood)
     filled = ax.contourf(lengths, noises, drop, [0, 0.5, 2, 4.5, 8, 12.5, 18, 32], cmap="Blues_r")
     ax.figure.colorbar(filled, ax=ax, label="log L below its maximum")
     for label, place in marks.items():

@@ -32,7 +32,11 @@ class Run:
         words = ["papermill", f"notebooks/{self.notebook}.ipynb", "out.ipynb"]
         for name, value in {**self.parameters, **changes}.items():
             if isinstance(value, str | list):  # -r keeps papermill from reading 007 as 7
-                words += ["-r", name, value if isinstance(value, str) else ",".join(map(str, value))] if value or name.endswith("_column") else []
+                words += (
+                    ["-r", name, value if isinstance(value, str) else ",".join(map(str, value))]
+                    if value or name.endswith("_column")
+                    else []
+                )
             else:
                 words += ["-p", name, str(value)]
         return shlex.join(words)

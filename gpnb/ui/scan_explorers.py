@@ -17,7 +17,9 @@ class PeakExplorer(Explorer):
         self.scan, self.label = scan, label
         for name, positions in ("x", scan.grid.x), ("y", scan.grid.y):
             options = [(f"{position:g}", index) for index, position in enumerate(positions)]
-            self.controls[name] = widgets.SelectionSlider(options=options, description=f"source {name}", style=STYLE, continuous_update=False)
+            self.controls[name] = widgets.SelectionSlider(
+                options=options, description=f"source {name}", style=STYLE, continuous_update=False
+            )
         self.start(row(*self.controls.values()))
 
     def draw(self) -> None:
@@ -36,13 +38,24 @@ class GainExplorer(Explorer):
         self.figure.subplots_adjust(0.2, 0.14, 0.88, 0.92)
         self._ax = plot_map(scan.grid, relative, label, 1.3 * np.abs(relative - 1).max(), self.figure.subplots())
         self.figure.colorbar(self._ax.images[0], label="peak / untuned centre peak", format="{x:.3f}")
-        options = {"min": 0.9, "max": 1.1, "step": 0.001, "readout_format": ".3f", "style": STYLE, "layout": {"width": "390px"}}
+        options = {
+            "min": 0.9,
+            "max": 1.1,
+            "step": 0.001,
+            "readout_format": ".3f",
+            "style": STYLE,
+            "layout": {"width": "390px"},
+        }
         self._sliders = [widgets.FloatSlider(1.0, description=name.replace("$", "＄"), **options) for name in scan.pmts]
         self.controls = {f"gain {i}": slider for i, slider in enumerate(self._sliders)} | {"reset": button("Reset")}
-        self.on_click("reset", lambda: [setattr(slider, "value", 1.0) for slider in self._sliders])
+        self.on_click("reset", self._reset)
         half = (len(self._sliders) + 1) // 2
         sides = row(widgets.VBox(self._sliders[:half]), widgets.VBox(self._sliders[half:]))
         self.start(sides, self.controls["reset"], moving=[*self._ax.images, *self._ax.texts])
+
+    def _reset(self) -> None:
+        for slider in self._sliders:
+            slider.value = 1.0
 
     def draw(self) -> None:
         peaks = self.scan.peaks([slider.value for slider in self._sliders])

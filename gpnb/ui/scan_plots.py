@@ -1,6 +1,7 @@
 """Plots of a source scan: the detector, the peak fits and the maps."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -67,7 +68,15 @@ def relative_to_centre(grid: Grid, peaks: FloatArray) -> FloatArray:
 def plot_map(grid: Grid, relative: FloatArray, title: str, reach: float, ax: Axes | None = None) -> Axes:
     """Colours run from 1 − `reach` to 1 + `reach`."""
     ax = style.axes(ax, 3.6)
-    ax.imshow(relative, origin="lower", aspect="auto", cmap=style.DIVERGING, vmin=1 - reach, vmax=1 + reach, interpolation="nearest")
+    ax.imshow(
+        relative,
+        origin="lower",
+        aspect="auto",
+        cmap=style.DIVERGING,
+        vmin=1 - reach,
+        vmax=1 + reach,
+        interpolation="nearest",
+    )
     if relative.size <= MAX_ANNOTATED:
         for (row, column), value in np.ndenumerate(relative):
             ax.text(column, row, f"{value:.3f}", ha="center", va="center", fontsize=min(9, 50 / len(grid.x)))
@@ -94,9 +103,14 @@ def plot_tuning_history(tuned: Tuned, title: str = "", ax: Axes | None = None) -
     """Every evaluation, and the parts of the loss at the best point so far (the paper's Fig. 6)."""
     ax, history = style.axes(ax), tuned.history.dropna(subset="value")
     best = history.where(history["value"] == history["best"]).ffill()
+    look: dict[str, Any] = {"marker": "o"} if len(best) < 15 else {"drawstyle": "steps-post"}
     ax.plot(history["value"], ".", color="0.6", label="evaluations")
-    for name, label, colour in ("value", "best L", "black"), ("uniformity", "its Lu", style.BLUE), ("symmetry", "its Ls", style.ORANGE):
-        ax.plot(best[name], drawstyle="steps-post", color=colour, label=label, marker="o" if len(best) < 15 else "")
+    for name, label, colour in (
+        ("value", "best L", "black"),
+        ("uniformity", "its Lu", style.BLUE),
+        ("symmetry", "its Ls", style.ORANGE),
+    ):
+        ax.plot(best[name], color=colour, label=label, **look)
     ax.set(xlabel="evaluation", ylabel="loss (channels²)", yscale="log")
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     ax.set_title(style.as_text(title), loc="left", fontsize="medium")
@@ -109,7 +123,7 @@ def plot_gains(results: Mapping[str, Tuned], ax: Axes | None = None) -> Axes:
     ax.axhline(1, **style.GUIDE)
     for shift, (label, tuned), colour in zip((0, 0.15, -0.15), results.items(), style.CYCLE, strict=False):
         places = np.arange(len(tuned.pmts))
-        ax.errorbar(places + shift, tuned.gains, tuned.gain_errors, label=style.as_text(label), **style.DATA | {"color": colour})
+        ax.errorbar(places + shift, tuned.gains, tuned.gain_errors, fmt="o", color=colour, label=style.as_text(label))
     ax.set_xticks(places, map(style.as_text, tuned.pmts), rotation=90 if len(places) > 10 else 0)
     ax.set_ylabel("gain factor ±1σ")
     style.legend(ax)

@@ -17,7 +17,13 @@ Function = Callable[[FloatArray], FloatArray]
 
 
 def plot_step(
-    function: Function, prior: GP, x: FloatArray, grid: FloatArray, utility: FloatArray, name: str, axes: Sequence[Axes] | None = None
+    function: Function,
+    prior: GP,
+    x: FloatArray,
+    grid: FloatArray,
+    utility: FloatArray,
+    name: str,
+    axes: Sequence[Axes] | None = None,
 ) -> Axes:
     """The posterior after evaluations at x, above the `utility` of each point on the grid. The highest is next."""
     top, bottom = style.panels(2, 1, 4.0, sharex=True, height_ratios=[2, 1]) if axes is None else axes

@@ -16,6 +16,13 @@ DATA: dict[str, Any] = {"fmt": "o", "color": "black", "markersize": 4, "elinewid
 MEAN: dict[str, Any] = {"color": BLUE, "linewidth": 1.8, "zorder": 4}
 TRUTH: dict[str, Any] = {"color": RED, "linestyle": "--", "linewidth": 1.3, "zorder": 5}
 GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8}
+DENSE_DATA: dict[str, Any] = DATA | {
+    "markersize": 2.5,
+    "elinewidth": 0.6,
+    "ecolor": "0.65",
+    "color": "0.2",
+    "zorder": 1,
+}
 WIDTH = 8.0
 #: Pale enough at both ends for black numbers.
 DIVERGING = LinearSegmentedColormap.from_list("gpnb", ["#3d9bd4", "white", "#e8833a"])
@@ -38,7 +45,9 @@ def as_text(label: str) -> str:
 def band(ax: Axes, x: Any, mean: FloatArray, std: FloatArray, label: str = "mean") -> None:
     ax.plot(x, mean, label=label, **MEAN)
     for sigmas, opacity in (1, 0.3), (2, 0.13):
-        ax.fill_between(x, mean - sigmas * std, mean + sigmas * std, color=BLUE, alpha=opacity, lw=0, label=f"±{sigmas}σ")
+        ax.fill_between(
+            x, mean - sigmas * std, mean + sigmas * std, color=BLUE, alpha=opacity, lw=0, label=f"±{sigmas}σ"
+        )
 
 
 def legend(ax: Axes) -> None:

@@ -96,7 +96,9 @@ def test_windows_agree_with_single_averages(drift):
     windows = drift.windows(1e-4)
     for window in windows.best, windows.whole, windows.between(20, 21):
         average, share = drift.average(window.start, window.stop), (window.stop - window.start) / pd.Timedelta("15D")
-        assert_allclose([window.correction, window.systematic * window.correction], [average.value, average.error], 3e-3)
+        assert_allclose(
+            [window.correction, window.systematic * window.correction], [average.value, average.error], 3e-3
+        )
         assert window.statistical == pytest.approx(1e-4 / np.sqrt(share))
     assert drift.windows(3e-5).best.start >= pd.Timestamp("2020-01-14 12:00", tz="UTC")  # after the gap
     assert drift.windows(0.1).best == drift.windows(0.1).whole

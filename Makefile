@@ -1,0 +1,43 @@
+ENV ?= .venv
+BIN := $(abspath $(ENV))/bin
+READY := $(ENV)/.ready
+NOTEBOOKS := $(addprefix notebooks/,01_gp_intro.ipynb 02_gain_drift.ipynb 03_spatial_map.ipynb 05_method_comparison.ipynb)
+
+export PATH := $(BIN):$(PATH)
+# Otherwise a user's own python3 kernel would shadow the environment's.
+export JUPYTER_PREFER_ENV_PATH := 1
+
+# Two test processes with one thread each.
+PYTEST := OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses 2
+
+.PHONY: lab test test-slow test-all lint notebooks benchmarks environment
+
+lab: $(READY)
+	"$(BIN)/jupyter" lab $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS) $(firstword $(NOTEBOOKS)) --ServerApp.root_dir=.
+
+test: $(READY)
+	$(PYTEST) -m "not slow"
+	$(PYTEST) --dist loadscope --nbval-lax --nbval-current-env --nbval-cell-timeout 300 $(NOTEBOOKS)
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
+
+test-all: test test-slow
+
+lint: $(READY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+notebooks: $(READY)
+	"$(BIN)/python" scripts/refresh_notebooks.py $(NOTEBOOKS)
+
+benchmarks: $(READY)
+	"$(BIN)/python" -m pip install --quiet botorch george greenlet playwright
+	for name in $(or $(ONLY),exact_gp scan_evaluation tuning optimisers sliders); do "$(BIN)/python" benchmarks/$$name.py || exit; done
+
+environment: $(READY)
+
+$(READY): environment.yml pyproject.toml
+	scripts/environment.sh "$(abspath $(ENV))"
+	touch $@

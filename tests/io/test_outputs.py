@@ -1,0 +1,64 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpnb.io.outputs import read_record, write_csv, write_outputs
+
+
+def writing(text):
+    return lambda path: path.write_text(text)
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in folder.iterdir() if path.name != "result.json"}
+
+
+def test_a_rerun_replaces_only_its_own_files(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    write_outputs(tmp_path, {"a.csv": writing("old"), "b.csv": writing("old")}, {"complete": True})
+    write_outputs(tmp_path, {"a.csv": writing("new")}, {"complete": True, "results": {"x": np.array([np.inf, 1])}})
+    assert contents(tmp_path) == {"notes.txt": "mine", "a.csv": "new"}
+    assert read_record(tmp_path)["results"] == {"x": [None, 1]}
+
+
+@pytest.mark.parametrize("name", ["a.csv", "result.json"])
+def test_a_users_file_is_never_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(FileExistsError, match=name):
+        write_outputs(tmp_path, {"a.csv": writing("new")}, {})
+    assert (tmp_path / name).read_text() == "{}"
+
+
+def test_a_failure_while_writing_keeps_the_old_run(tmp_path):
+    write_outputs(tmp_path, {"a.csv": writing("old")}, {"complete": True})
+    with pytest.raises(ZeroDivisionError):
+        write_outputs(tmp_path, {"a.csv": writing("new"), "b.csv": lambda path: 1 / 0}, {"complete": True})
+    assert contents(tmp_path) == {"a.csv": "old"}
+    assert read_record(tmp_path)["complete"]
+
+
+def test_a_run_cut_short_while_moving_is_marked_and_can_be_redone(tmp_path, monkeypatch):
+    writers, replace = {"a.csv": writing("new"), "b.csv": writing("new")}, Path.replace
+    write_outputs(tmp_path, writers, {"complete": True})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Path, "replace", lambda self, to: 1 / 0 if self.name == "b.csv" else replace(self, to))
+        write_outputs(tmp_path, writers, {"complete": True})
+    assert not read_record(tmp_path)["complete"]
+    write_outputs(tmp_path, writers, {"complete": True})
+    assert contents(tmp_path) == {"a.csv": "new", "b.csv": "new"}
+
+
+def test_format_1_opens_and_a_newer_one_is_refused(tmp_path, repository):
+    assert "correction.csv" in read_record(repository / "tests/stored/result_format_1")["files"]
+    (tmp_path / "result.json").write_text(json.dumps({"format": 99, "files": []}))
+    with pytest.raises(ValueError, match="format 99"):
+        read_record(tmp_path)
+
+
+def test_csv_has_iso_times_and_no_formulas(tmp_path):
+    table = pd.DataFrame({"time": pd.to_datetime([0], unit="s", utc=True), "=name": ["=1+1"], "value": [-1.5]})
+    write_csv(table, tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text() == "time,'=name,value\n1970-01-01T00:00:00Z,'=1+1,-1.5\n"

@@ -1,0 +1,126 @@
+"""The notebooks, as an analyst runs them. `make test` also compares their stored outputs, with nbval."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pandas as pd
+import papermill
+import pytest
+
+import gpnb
+from gpnb.analyses.detector import Detector
+from gpnb.io.outputs import sha256
+
+NOTEBOOKS = {
+    path.name[:2]: path for path in sorted((Path(__file__).parent.parent / "notebooks").glob("[0-9][0-9]_*.ipynb"))
+}
+
+
+def run(folder, *arguments):
+    return subprocess.run(
+        [sys.executable, "-m", *map(str, arguments)], cwd=folder, capture_output=True, text=True, check=False
+    )
+
+
+def rerun(folder, number, *arguments):
+    done = run(folder, "papermill", NOTEBOOKS[number], "out.ipynb", *arguments)
+    assert done.returncode == 0, done.stderr[-3000:]
+    outputs = [out for cell in nbformat.read(folder / "out.ipynb", 4).cells for out in cell.get("outputs", [])]
+    return " ".join(out.get("text", "") + out.get("data", {}).get("text/plain", "") for out in outputs)
+
+
+@pytest.mark.parametrize("number", NOTEBOOKS)
+def test_contract(number):
+    text, notebook = NOTEBOOKS[number].read_text(), nbformat.read(NOTEBOOKS[number], 4)
+    tagged = {
+        tag: [c for c in notebook.cells if tag in c.metadata.get("tags", [])]
+        for tag in ("parameters", "nbval-check-output")
+    }
+    (parameters,) = tagged["parameters"]
+    listed = papermill.inspect_notebook(str(NOTEBOOKS[number]))
+    assert len(listed) == len(parameters.source.splitlines())
+    assert all(entry["help"] and entry["inferred_type_name"] != "None" for entry in listed.values())
+    assert tagged["nbval-check-output"]
+    assert all(cell.outputs for cell in tagged["nbval-check-output"])
+    assert not re.search(r'widget-view|widget-state|"stderr"|[\s"]/(home|tmp|root|Users)/', text)
+    assert len(text) < 1_000_000
+
+
+def test_intro_with_other_parameters(tmp_path):
+    assert "same covariance: True" in rerun(
+        tmp_path, "01", "-p", "kernel", "matern12", "-p", "noise", "0.3", "-p", "seed", "5"
+    )
+
+
+def test_drift_of_perkeo(tmp_path, reference_data):
+    data = reference_data / "drift/perkeo3_sn_one_position.csv"
+    columns = "-p time_column time_unix_s -p peak_column peak_0 -p error_column err_0"
+    window = "-p window_start 2020-01-18 -p window_stop 2020-01-22T12:00"
+    shown = rerun(tmp_path, "02", "-p", "data", data, *columns.split(), *window.split())
+    (folder,) = (tmp_path / "results").glob("02_gain_drift-*")
+    record = json.loads((folder / "result.json").read_text())
+    assert record["inputs"] == [{"file": data.name, "sha256": sha256(data)}]
+    assert record["results"]["log_likelihood"] == pytest.approx(556.035, abs=0.01)
+    assert record["results"]["window"]["value"] == pytest.approx(1.00084, abs=3e-4)
+    assert not record["verdict"]["ok"]
+    assert list(pd.read_csv(folder / "correction.csv")) == ["time", "correction", "error"]
+    assert "simulated" not in shown
+
+
+def test_drift_of_a_spreadsheet_without_errors(tmp_path):
+    times = pd.date_range("2021-03-10", periods=100, freq="2h")
+    peaks = 500 + np.sin(np.arange(100) / 9) + np.random.default_rng(0).normal(0, 0.2, 100)
+    table = pd.DataFrame({"Time": times.strftime("%d.%m.%Y %H:%M"), "Peak": peaks}).assign(
+        Peak=lambda t: t["Peak"].mask(t.index == 5)
+    )
+    table.to_csv(tmp_path / "my $run.csv", sep=";", decimal=",", index=False)
+    shown = rerun(tmp_path, "02", "-p", "data", "my $run.csv", "-p", "error_column", "", "-p", "output_dir", "here")
+    written = pd.read_csv(tmp_path / "here/correction.csv", parse_dates=["time"])
+    expected = gpnb.fit_drift(times, table["Peak"]).correction(written["time"])
+    np.testing.assert_allclose(written[["correction", "error"]].T, [expected.mean, expected.std], rtol=1e-4)
+    assert "1 row(s)" in shown
+
+
+def test_tuning_of_a_users_scan(tmp_path):
+    Detector((1, 1.04, 0.98, 1), columns=3, rows=4).events(1500, rng=0).to_csv(tmp_path / "scan.csv", index=False)
+    changed = "-p data scan.csv -p method paper -p budget 20 -p groups 2 -p output_dir out"
+    shown = rerun(tmp_path, "03", *changed.split())
+    gains = pd.read_csv(tmp_path / "out/gains.csv")
+    assert list(gains) == ["pmt", "gain", "error"]
+    assert len(pd.read_csv(tmp_path / "out/history.csv")) == 20
+    np.testing.assert_allclose(
+        gains["gain"], gpnb.tune_gains(gpnb.read_scan(tmp_path / "scan.csv"), groups=2).gains, atol=0.003
+    )
+    assert not re.search("simulated|paper's", shown)
+
+
+def test_a_misspelt_parameter_stops_the_run(tmp_path):
+    done = run(tmp_path, "papermill", NOTEBOOKS["02"], "out.ipynb", "-p", "peak_colum", "a")
+    assert done.returncode != 0
+    assert "Did you mean 'peak_column'" in done.stderr
+
+
+def test_nbval_fails_on_a_wrong_number(tmp_path):
+    text = NOTEBOOKS["01"].read_text()
+    assert "box rule: -1.00" in text
+    (tmp_path / "wrong.ipynb").write_text(text.replace("box rule: -1.00", "box rule: -1.01"))
+    done = run(tmp_path, "pytest", "--nbval-lax", "--nbval-current-env", "--exitfirst", "wrong.ipynb")
+    assert done.returncode == 1
+    assert "box rule: -1.01" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", ["01", "02", "03"])
+def test_the_answers_to_the_exercises_run(tmp_path, number):
+    notebook = nbformat.read(NOTEBOOKS[number], 4)
+    answers = re.findall(r"```python\n(.*?)```", notebook.cells[-1].source, re.DOTALL)
+    assert answers
+    notebook.cells += map(nbformat.v4.new_code_cell, answers)
+    nbformat.write(notebook, tmp_path / "answers.ipynb")
+    done = run(tmp_path, "papermill", "answers.ipynb", "out.ipynb")
+    assert done.returncode == 0, done.stderr[-3000:]

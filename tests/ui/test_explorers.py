@@ -1,0 +1,100 @@
+import shlex
+
+import ipywidgets as widgets
+import numpy as np
+import pytest
+
+import gpnb
+from gpnb.analyses.detector import Detector
+from gpnb.analyses.drift_simulator import simulate_drift
+from gpnb.ui.drift import WindowExplorer
+from gpnb.ui.gp_explorers import PosteriorExplorer, PriorExplorer
+from gpnb.ui.run import Run
+from gpnb.ui.scan_explorers import GainExplorer, PeakExplorer
+from gpnb.ui.stepper import Stepper
+
+RUN = Run("01_gp_intro", {"kernel": "rbf", "lengthscale": 1.0, "amplitude": 1.0, "noise": 0.1, "data": "a $x$ <b>.csv"})
+X = np.linspace(0.5, 9.5, 12)
+# Matplotlib would fail on this if it took it for mathematics.
+LABEL = r"my $\nonsense$ file"
+
+
+def windows():
+    toy = simulate_drift(rng=0)
+    drift = gpnb.fit_drift(toy.time, toy.peak, toy.peak_err)
+    return WindowExplorer(RUN, drift, drift.windows(3e-5), LABEL)
+
+
+EXPLORERS = {
+    "prior": lambda: PriorExplorer(RUN),
+    "posterior": lambda: PosteriorExplorer(RUN, X, np.sin(X)),
+    "windows": windows,
+    "stepper": lambda: Stepper(np.sin, gpnb.GP(gpnb.Matern(2.5, 1, 1), noise=1e-3), X[::4], np.linspace(0, 10, 99)),
+    "peaks": lambda: PeakExplorer(Detector().scan(500, rng=0), LABEL),
+    "gains": lambda: GainExplorer(Detector().scan(500, rng=0), LABEL),
+}
+
+
+def shown_controls(widget):
+    if isinstance(widget, widgets.Box):
+        return [control for child in widget.children for control in shown_controls(child)]
+    return [] if isinstance(widget, widgets.Image | widgets.HTML) else [widget]
+
+
+def moves(control):
+    if isinstance(control, widgets.Button):
+        yield control.click()
+        return
+    if hasattr(control, "options"):
+        name, values = "index", range(1, len(control.options))
+    elif isinstance(control, widgets.IntRangeSlider):
+        name, values = "value", [(5, 9), (control.max, control.max)]
+    else:
+        ends = np.array([control.max, control.min], dtype=float)
+        name, values = "value", 10**ends if isinstance(control, widgets.FloatLogSlider) else ends
+    for value in values:
+        yield setattr(control, name, value)
+
+
+@pytest.mark.parametrize("name", EXPLORERS)
+def test_every_control_changes_the_picture(name):
+    explorer = EXPLORERS[name]()
+    assert shown_controls(explorer.widget) == list(explorer.controls.values())
+    for key, control in explorer.controls.items():
+        before = explorer.image.value
+        for _ in moves(control):
+            assert "⚠" not in explorer.status.value
+            assert explorer.image.value != before, key
+            before = explorer.image.value
+        if name in ("prior", "posterior") and key == "kernel":
+            control.value = "matern52"
+        if key == "kappa":
+            control.value = 3
+
+
+def test_the_fit_button_moves_the_sliders_to_the_fit():
+    y = np.sin(X) + 0.2 * np.cos(40 * X**2)
+    explorer = PosteriorExplorer(RUN, X, y)
+    explorer.controls["fit"].click()
+    for name, parameter in gpnb.GP(gpnb.RBF(), mean=0.0).fit(X, y).params.items():
+        assert explorer.controls[name].value == pytest.approx(parameter.value, rel=1e-3)
+
+
+def test_gain_sliders_show_the_scans_loss():
+    explorer = EXPLORERS["gains"]()
+    explorer.controls["gain 6"].value = 0.95
+    assert repr(explorer.scan.loss([1, 1, 1, 1, 1, 1, 0.95, 1])) in explorer.status.value
+
+
+def test_an_error_in_a_callback_hides_the_stale_picture():
+    explorer = EXPLORERS["prior"]()
+    explorer.update(lambda: float("<oops>"))
+    assert "&lt;oops&gt;" in explorer.status.value
+    assert explorer.image.layout.visibility == "hidden"
+    explorer.update()
+    assert (explorer.image.layout.visibility, explorer.status.value) == (None, "")
+
+
+def test_the_command_keeps_text_as_text():
+    assert shlex.split(RUN.command(noise=0.5))[-6:] == ["-p", "noise", "0.5", "-r", "data", "a $x$ <b>.csv"]
+    assert "<b>" not in EXPLORERS["prior"]().command.value
