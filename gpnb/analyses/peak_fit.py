@@ -24,8 +24,8 @@ CORE = np.array([-1.8, 2.5])
 _SETTLED = 1e-3
 _USUAL_SHAPE = -np.mean(CORE) * np.ptp(CORE) / 2, -(np.ptp(CORE) ** 2) / 8
 _U = (np.arange(BINS) + 0.5) / BINS * 2 - 1
-_POWERS = _U[:, None] ** np.arange(3)
-_PRODUCTS = (_POWERS[:, :, None] * _POWERS[:, None, :]).reshape(BINS, 9)
+_POWERS = _U ** np.arange(5)[:, None]
+_PAIRS = np.add.outer(np.arange(3), np.arange(3))
 #: Bin weights. The automatic window fades out, or events crossing its ends would make the loss rough.
 SOFT_ENDS = np.minimum(1, (1 - np.abs(_U)) / 0.3)
 HARD_ENDS = np.ones(BINS)
@@ -49,10 +49,12 @@ def histogram_sums(
         for first in range(starts[k], starts[k + 1], len(place)):
             size = min(len(place), starts[k + 1] - first)
             place[:] = 1 - windows[k, 0] * per_channel
-            for pmt in range(len(gains)):
-                factor, block = np.float32(gains[pmt] * per_channel), charges[pmt, first : first + size]
+            for pmt in range(0, len(gains), 2):  # two at a time halves the traffic on `place`
+                other = min(pmt + 1, len(gains) - 1)
+                a, b = np.float32(gains[pmt] * per_channel), np.float32(gains[other] * per_channel * (other > pmt))
+                block_a, block_b = charges[pmt, first : first + size], charges[other, first : first + size]
                 for event in range(size):
-                    place[event] += factor * block[event]
+                    place[event] += a * block_a[event] + b * block_b[event]
             for event in range(size):
                 index[event] = np.int32(min(max(place[event], np.float32(0)), np.float32(BINS + 1)))
             if len(weights):
@@ -91,9 +93,9 @@ class PeakFits:
         return np.sqrt(np.maximum(excess, 0)) / expected.max(axis=1)
 
 
-def _times(left: FloatArray, right: FloatArray) -> FloatArray:
-    """A matrix product without BLAS, whose threads made a fit twenty times slower on a busy machine."""
-    return np.einsum("ij,kj->ik", left, np.ascontiguousarray(right.T))
+def _moments(bins: FloatArray, count: int) -> FloatArray:
+    """Σ bins·uᵏ for k < count. Not through BLAS, whose threads made a fit twenty times slower on a busy machine."""
+    return np.einsum("ij,kj->ik", bins, _POWERS[:count])
 
 
 def fit_peaks(counts: FloatArray, variances: FloatArray, windows: FloatArray, ends: FloatArray) -> PeakFits:
@@ -101,17 +103,17 @@ def fit_peaks(counts: FloatArray, variances: FloatArray, windows: FloatArray, en
     enough = np.maximum(counts.sum(axis=1), 0) ** 2 > MIN_EVENTS * variances.sum(axis=1)
     usable = np.where(enough[:, None], counts, np.exp(-(_U**2)))
     shape = np.tile([0.0, *_USUAL_SHAPE], (len(counts), 1))
-    shape[:, 0] = np.log(usable.sum(axis=1) / np.exp(_POWERS @ shape[0]).sum())
+    shape[:, 0] = np.log(usable.sum(axis=1) / np.exp(shape[0] @ _POWERS[:3]).sum())
     for _ in range(50):
-        expected = np.exp(np.minimum(_times(shape, _POWERS.T), 200))
-        inverse = np.linalg.inv(_times(expected * ends, _PRODUCTS).reshape(-1, 3, 3) + 1e-30 * np.eye(3))
-        step = np.einsum("kij,kj->ki", inverse, _times((usable - expected) * ends, _POWERS))
+        expected = np.exp(np.minimum(np.einsum("ik,kj->ij", shape, _POWERS[:3]), 200))
+        inverse = np.linalg.inv(_moments(expected * ends, 5)[:, _PAIRS] + 1e-30 * np.eye(3))
+        step = np.einsum("kij,kj->ki", inverse, _moments((usable - expected) * ends, 3))
         size = np.abs(step).max(axis=1)
         shape += step / np.maximum(size / 2, 1)[:, None]
         if size.max() < _SETTLED:
             break
 
-    covariance = inverse @ _times(variances * ends**2, _PRODUCTS).reshape(-1, 3, 3) @ inverse
+    covariance = inverse @ _moments(variances * ends**2, 5)[:, _PAIRS] @ inverse
     _, slope, bend = shape.T
     with np.errstate(divide="ignore", invalid="ignore"):
         top, width = -slope / (2 * bend), np.sqrt(-0.5 / bend)

@@ -224,10 +224,8 @@ def _find_lines(events: Events, guess: float | None) -> PeakFits:
         fitted = np.column_stack([fits.peak, np.clip(fits.width, lines[:, 1] / 2, 1.5 * lines[:, 1])])
         lines = np.where(np.isnan(fitted), lines * [1, 1.3], fitted)
     typical = np.median(np.delete(lines[:, 0], list(problems))) if len(problems) < len(lines) else np.nan
-    for position in np.flatnonzero(~(np.abs(lines[:, 0] / typical - 1) < 0.5)):
-        problems.setdefault(
-            int(position), f"the peak at {lines[position, 0]:.4g} is far from the others' {typical:.4g}"
-        )
+    for position in np.flatnonzero(~(np.abs(lines[:, 0] / typical - 1) < 0.5)).tolist():
+        problems.setdefault(position, f"the peak at {lines[position, 0]:.4g} is far from the others' {typical:.4g}")
     failed = np.isin(np.arange(len(lines)), list(problems))
     return replace(fits, peak=np.where(failed, np.nan, fits.peak), problems=fits.problems | problems)
 

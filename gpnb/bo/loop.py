@@ -96,9 +96,7 @@ class _Loop:
             if calls == len(history):
                 optimizer.enter(optimizer.propose() if calls == 0 and history.start is not None else Proposal(point))
             elif not np.allclose(history.bounds.to_unit(history.evaluations[calls].x), history.bounds.snap(point)):
-                raise ValueError(
-                    f"The journal was not written by {name!r} from this start, so that method cannot resume it."
-                )
+                raise ValueError(f"The journal was not written by {name!r} from this start, so it cannot resume it.")
             if calls in optimizer.pending:
                 self.evaluate([calls], None)
             calls += 1
@@ -126,7 +124,7 @@ def minimize(
     progress: bool = True,
     **options: Any,
 ) -> Study:
-    """Minimises a costly `function(x)` in `budget` evaluations. It returns a number, or a `gpnb.Estimate` with an error.
+    """Minimises a costly `function(x)` in `budget` evaluations. It returns a number, or a `gpnb.Estimate`.
 
     An evaluation that raises or gives NaN is recorded, and the search goes on. An interrupt returns the study so far.
     `batch` points at a time are proposed, and go to `executor` if there is one. Other options are those of

@@ -22,7 +22,9 @@ def _box_rule(low: FloatArray, high: FloatArray, per_input: int) -> tuple[FloatA
     order = per_input if per_input <= 16 else 8
     rules = [gauss_legendre(np.linspace(a, b, per_input // order + 1), order) for a, b in zip(low, high, strict=True)]
     grids = np.meshgrid(*(nodes.ravel() for nodes, _ in rules), indexing="ij")
-    return np.column_stack([grid.ravel() for grid in grids]), reduce(np.kron, (w.ravel() for _, w in rules))
+    return np.column_stack([grid.ravel() for grid in grids]), reduce(
+        np.multiply.outer, [w.ravel() for _, w in rules]
+    ).ravel()
 
 
 def integrate(sums: Sums, low: FloatArray, high: FloatArray, features: int, max_nodes: int) -> Estimate:

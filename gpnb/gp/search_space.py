@@ -142,7 +142,7 @@ class SearchSpace:
     def stretch(self, u: FloatArray) -> FloatArray:
         """d value / du."""
         flat = np.where(self._real, 1.0, self.flat_values(u))
-        return flat + (self._scale * self._knee) ** 2 / np.maximum(flat, 1e-150)
+        return np.asarray(flat + (self._scale * self._knee) ** 2 / np.maximum(flat, 1e-150), dtype=np.float64)
 
     def chain_rule(self, slopes: Values, u: FloatArray) -> FloatArray:
         """Derivatives by the named values, as a gradient in u."""

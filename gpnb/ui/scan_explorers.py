@@ -5,6 +5,7 @@ import numpy as np
 
 from gpnb.analyses.scan import Scan
 from gpnb.analyses.scan_loss import MapLoss
+from gpnb.ui import style
 from gpnb.ui.explorer import STYLE, Explorer, button, row
 from gpnb.ui.scan_plots import plot_map, plot_peak_fit
 
@@ -14,18 +15,15 @@ class PeakExplorer(Explorer):
 
     def __init__(self, scan: Scan, label: str) -> None:
         super().__init__(height=3.6)
-        self.scan, self.label = scan, label
+        self.scan, self.label, self._ax = scan, label, self.figure.add_axes((0.1, 0.33, 0.88, 0.58))
         for name, positions in ("x", scan.grid.x), ("y", scan.grid.y):
             options = [(f"{position:g}", index) for index, position in enumerate(positions)]
-            self.controls[name] = widgets.SelectionSlider(
-                options=options, description=f"source {name}", style=STYLE, continuous_update=False
-            )
+            self.controls[name] = widgets.SelectionSlider(options=options, description=f"source {name}", style=STYLE)
         self.start(row(*self.controls.values()))
 
     def draw(self) -> None:
-        self.figure.clear()
-        ax = self.figure.add_axes((0.1, 0.33, 0.88, 0.58))
-        plot_peak_fit(self.scan, self.controls["y"].value, self.controls["x"].value, self.label, ax)
+        style.wipe(self._ax)
+        plot_peak_fit(self.scan, self.controls["y"].value, self.controls["x"].value, self.label, self._ax)
 
 
 class GainExplorer(Explorer):

@@ -51,6 +51,7 @@ def plot_peak_fit(scan: Scan, row: int, column: int, label: str = "events", ax: 
     ax.set(xlabel="summed charge (channels)", ylabel="events per bin", xlim=edges[[0, -1]])
     if problem:
         ax.set_title(f"{scan.grid.label(position)}: {problem}", loc="left", fontsize="medium")
+        ax.legend([], frameon=False)  # an explorer's axes still hold that of the last fit
         return ax
     counts, variances, expected = fits.coarse(bins)[:, position]
     centres = low + step * (np.arange(bins) + 0.5)

@@ -58,7 +58,7 @@ def legend(ax: Axes) -> None:
 
 def pull_panel(ax: Axes, x: Any, pulls: FloatArray) -> Axes:
     """Pulls in a strip under `ax`, which takes over its x axis."""
-    strip = ax.inset_axes((0, -0.3, 1, 0.26), sharex=ax)
+    strip = ax.child_axes[0] if ax.child_axes else ax.inset_axes((0, -0.3, 1, 0.26), sharex=ax)  # type: ignore[attr-defined]
     strip.axhspan(-2, 2, color="0.9", lw=0)
     strip.axhline(0, **GUIDE)
     strip.plot(x, pulls, ".", color="black", markersize=4 if len(pulls) < 2000 else 1, rasterized=True)
@@ -81,3 +81,6 @@ def wipe(ax: Axes) -> None:
     for artist in [*ax.lines, *ax.collections, *ax.patches]:
         artist.remove()
     ax.containers.clear()
+    ax.relim()
+    for child in ax.child_axes:  # type: ignore[attr-defined]
+        wipe(child)
