@@ -53,6 +53,8 @@ def _refuse(bad: pd.Series, text: pd.Series, reason: str) -> None:
 
 
 def _parse(text: pd.Series, time_format: str | None) -> pd.Series:
+    if not time_format:
+        _refuse(~text.str.contains(rf"\d{{4}}|{_YEAR_LAST.replace('(', '(?:')}"), text, "has no date with a year")
     zoned = text.str.contains(_ZONE)
     if zoned.any():
         _refuse(~zoned, text, "has no zone, while others have one. Give all of them a zone, or none")
@@ -60,7 +62,6 @@ def _parse(text: pd.Series, time_format: str | None) -> pd.Series:
     if time_format:
         parsed = pd.to_datetime(text, format=time_format, **options)
     else:
-        _refuse(~text.str.contains(rf"\d{{4}}|{_YEAR_LAST.replace('(', '(?:')}"), text, "has no date with a year")
         standard = _year_first(text)
         parsed = pd.to_datetime(standard, format="ISO8601", **options)
         if (parsed.isna() & text.notna()).any():  # month names, or AM and PM

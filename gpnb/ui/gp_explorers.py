@@ -24,7 +24,7 @@ _KERNELS: dict[str, Callable[..., Kernel]] = {
     "matern12": partial(Matern, 0.5),
     "periodic": partial(Periodic, Fixed(4.0)),
 }
-_RANGES = {"lengthscale": (0.05, 20), "amplitude": (0.1, 5), "noise": (0.001, 2)}
+_RANGES = {"lengthscale": (0.1, 20), "amplitude": (0.1, 5), "noise": (0.001, 2)}
 GRID = np.linspace(0, 10, 200)
 
 

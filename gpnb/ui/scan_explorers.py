@@ -49,7 +49,7 @@ class GainExplorer(Explorer):
         self.on_click("reset", self._reset)
         half = (len(self._sliders) + 1) // 2
         sides = row(widgets.VBox(self._sliders[:half]), widgets.VBox(self._sliders[half:]))
-        self.start(sides, self.controls["reset"], moving=[*self._ax.images, *self._ax.texts])
+        self.start(sides, row(self.controls["reset"]), moving=[*self._ax.images, *self._ax.texts])
 
     def _reset(self) -> None:
         for slider in self._sliders:
@@ -62,4 +62,4 @@ class GainExplorer(Explorer):
         for text, value in zip(self._ax.texts, relative.flat, strict=False):
             text.set_text(f"{value:.3f}")
         self._best = min(self._best, loss.total)
-        self.status.value = f"<b>{loss}</b>. Your best so far: {self._best:.4g}"
+        self.status.value = f"<b>{loss}</b>. Your best so far: {self._best:.5g}"
