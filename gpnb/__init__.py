@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 # Names load on first use, because importing torch takes seconds.
 _NAMES_BY_MODULE = {
     "gp.prior": ["GP"],
+    "gp.svgp": ["SVGP"],
+    "gp.likelihoods": ["Bernoulli", "Poisson", "StudentT"],
     "gp.parameters": ["Fixed"],
     "gp.kernel": ["Mirror"],
     "gp.formulas": ["RBF", "Matern", "Periodic", "Linear", "NeuralNetwork", "VaryingLengthscale"],

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import find_peaks
 
-from gpnb.arrays import FloatArray, IntArray
+from gpnb.arrays import FloatArray, IntArray, read_only
 
 # Fine enough that events hopping between bins do not make the peak jitter as a gain changes.
 BINS = 256
@@ -80,6 +80,10 @@ class PeakFits:
     error: FloatArray
     width: FloatArray
     problems: dict[int, str]
+
+    def __post_init__(self) -> None:
+        for array in self.windows, self.peak, self.error, self.width:
+            read_only(array)
 
     def coarse(self, bins: int = 16) -> FloatArray:
         """Counts, their variances and the fitted counts, in fewer bins."""

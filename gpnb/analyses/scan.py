@@ -78,7 +78,7 @@ class Scan(Result):
     def measure(self, gains: ArrayLike = 1.0) -> Estimate:
         """The map of peak positions, and that of their statistical errors."""
         fits = self._checked(self.fits(gains))
-        return Estimate(fits.peak.reshape(self.grid.shape), fits.error.reshape(self.grid.shape))
+        return Estimate(fits.peak.reshape(self.grid.shape).copy(), fits.error.reshape(self.grid.shape).copy())
 
     def _describe(self, problems: dict[int, str]) -> str:
         named = [f"at {self.grid.label(position)}, {cause}" for position, cause in sorted(problems.items())[:4]]
@@ -121,7 +121,15 @@ class Scan(Result):
 
     @cached_property
     def verdict(self) -> Verdict:  # type: ignore[override]
-        notes = (f"{self.dropped} event(s) with a missing value were left out.",) if self.dropped else ()
+        notes: tuple[str, ...] = (
+            (f"{self.dropped} event(s) with a missing value were left out.",) if self.dropped else ()
+        )
+        if not (
+            np.isclose(self.grid.x, self.grid.centre[0]).any() and np.isclose(self.grid.y, self.grid.centre[1]).any()
+        ):
+            notes += (
+                "No position lies at the centre, so the reference is interpolated. If a row is missing, set centre.",
+            )
         if self.untuned.problems:
             return Verdict((self._describe(self.untuned.problems),), notes)
         misfit, warnings = self.untuned.misfit, []
@@ -136,6 +144,7 @@ class Scan(Result):
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "positions", f"{len(self.grid.x)} in x × {len(self.grid.y)} in y"
+        yield "centre", "x = {:g}, y = {:g}".format(*self.grid.centre)
         yield "PMTs", ", ".join(self.pmts)
         yield "events", f"{self.events.starts[-1]:,}"
         if not self.untuned.problems:
@@ -165,6 +174,8 @@ def scan_from_events(
     if amounts.ndim != 2 or not xs.shape == ys.shape == weighted.shape == amounts.shape[:1]:
         raise ValueError(f"x, y and weights need one entry per row of charges, whose shape is {amounts.shape}.")
     names = tuple([f"pmt{i}" for i in range(amounts.shape[1])] if pmts is None else pmts)
+    if len(set(names)) != amounts.shape[1] or len(names) != amounts.shape[1]:
+        raise ValueError(f"Expected {amounts.shape[1]} different names of PMTs; got {', '.join(names)}.")
     offsets = as_floats(pedestals, "pedestals")
     if offsets.shape not in ((), (len(names),)) or not np.isfinite(offsets).all():
         raise ValueError(f"Expected one pedestal for each of the {len(names)} PMTs; got {pedestals!r}.")
@@ -172,6 +183,9 @@ def scan_from_events(
     rows = np.flatnonzero(np.isfinite(xs + ys + weighted + amounts.sum(axis=1)))
     if not len(rows):
         raise ValueError("There is no event without a missing value.")
+
+    if np.median(amounts[rows[:: 1 + len(rows) // 10_000]].sum(axis=1)) < 0:
+        raise ValueError("Most summed charges are negative. Flip their sign, or check the pedestals.")
 
     grid = Grid.of(xs[rows], ys[rows], centre)
     order, starts = _by_position(grid, xs[rows], ys[rows])

@@ -12,6 +12,7 @@ import numpy as np
 from gpnb.analyses.scan import Scan, scan_from_events
 from gpnb.io.table import Table, read_table, without_unit
 
+MAX_FILES = 10_000
 _NEVER_CHARGES = re.compile(r"\b(run|index|idx|id|event|evt|unnamed|\w*time\w*|tdc|t|x|y|pos|ped|pedestal)\b")
 
 
@@ -32,9 +33,11 @@ def _numbered_family(table: Table) -> list[str]:
 
 
 def _listed_files(table: Table) -> list[Path] | None:
-    if "file" not in table or len(table.names) > 5 or len(table) > 10_000:
+    if "file" not in table or len(table) > MAX_FILES:
         return None
     names = table.text("file")
+    if len(table) > 50 * names.nunique():  # events that note which file they came from
+        return None
     if names.isna().any():
         raise ValueError(f"{table.path.name} has a row without a file.")
     return [table.path.parent / name.replace("\\", "/") for name in names]
@@ -54,22 +57,25 @@ def read_scan(
     The charges are `charge_columns`, or else the one numbered family of columns, in numeric order. A column named
     `weight` is used as such, unless `weight_column` names another, or is "".
 
-    A table with only the columns x, y, `file` and perhaps `weight` is a manifest. Its files hold the charges, and
+    A table with the columns x, y, `file` and perhaps `weight` is a manifest. Its files hold the charges, and
     lie relative to it. Further options are those of `scan_from_events`: pedestals, centre, fit_range and guess.
     """
     table = read_table(path)
     files = _listed_files(table)
-    parts, columns, weighted = [], charge_columns, False
+    named = [] if charge_columns is None else np.atleast_1d(charge_columns).tolist()
+    parts, columns, weighted = [], named, False
     positions = np.column_stack([table.numbers(x_column), table.numbers(y_column)])
     weight_name = "weight" if weight_column is None else weight_column
     for row, events in enumerate([table] if files is None else map(read_table, files)):
         columns = columns or _numbered_family(events)
-        if not charge_columns and len(_numbered_family(events)) != len(columns):
+        if not named and len(_numbered_family(events)) != len(columns):
             raise ValueError(f"{events.path.name} does not have the same PMTs as the first file: {', '.join(columns)}.")
         weights = np.ones(len(events))
         for source, rows in [(events, slice(None))] + ([] if files is None else [(table, row)]):  # type: ignore[list-item]
             if weight_name and weight_name in source:
                 weights, weighted = weights * source.numbers(weight_name)[rows], True
+        if files is not None and (np.isnan(weights).all() or np.isnan(positions[row]).any()):
+            raise ValueError(f"{table.path.name} has no x, y or weight for {events.path.name}.")
         where = positions if files is None else np.tile(positions[row], (len(events), 1))
         parts.append(np.column_stack([where, weights, *map(events.numbers, columns)]))
     if weight_column and not weighted:

@@ -34,6 +34,7 @@ class Tuned(Result):
     map_loss: MapLoss
     before: FloatArray
     slopes: FloatArray
+    scan_verdict: Verdict
 
     @property
     def gains(self) -> FloatArray:
@@ -119,6 +120,8 @@ class Tuned(Result):
 
     def _shortfall(self) -> Iterator[str]:
         """A search that stopped short leaves the gains further from the optimum than their errors say."""
+        if self.study.ended == "converged" and "radius" in self.study.record.memo:
+            return
         residuals, bounds = self.map_loss.residuals(self.after), self.study.record.bounds
         limits = tuple(bounds.limits - self.study.best.x)
         step = lsq_linear(self.slopes, -residuals, limits, method="bvls").x
@@ -151,7 +154,7 @@ class Tuned(Result):
                 combination = self._combination(direction, names[self._free])
                 weak = f"The scan hardly constrains {combination}: ± {variance**0.5:.2g}."
                 (warnings if variance > 0.03**2 else notes).append(weak)
-        return self.study.verdict + Verdict(tuple(warnings), tuple(notes))
+        return self.scan_verdict + self.study.verdict + Verdict(tuple(warnings), tuple(notes))
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "evaluations", str(len(self.study.finished))

@@ -16,7 +16,7 @@ from gpnb.arrays import FloatArray, Seed
 from gpnb.bo.history import Evaluation, History, Method, Proposal
 from gpnb.bo.loop import minimize
 from gpnb.bo.residual_search import ResidualSearch, model_of
-from gpnb.results import Estimate
+from gpnb.results import Estimate, Verdict
 
 #: For peaks without errors, the default method stops when its next step promises less than this share of the loss.
 TOLERANCE = 1e-4
@@ -65,15 +65,19 @@ def _membership(groups: int | Sequence[Sequence[int]] | None, count: int) -> Flo
 
 
 def _until_settled(search: Method) -> Method:
-    """Calls a gain of zero what would move the factors by less than a third of their errors."""
+    """Calls a gain of zero what the peaks' statistical errors make meaningless."""
 
     def propose(history: History, rng: np.random.Generator) -> Proposal:
         proposal = search(history, rng)
         if not history.succeeded:
             return proposal
         errors = history.errors[history.losses.argmin()]
-        negligible = 0.1 * len(history.bounds) * np.mean(errors**2) / len(errors) or TOLERANCE * history.losses.min()
-        return replace(proposal, gain=0.0) if proposal.gain < negligible + 1e-12 * history.losses[0] else proposal
+        # About what the loss changes by when the factors move by their errors.
+        one_sigma = len(history.bounds) * np.mean(errors**2) / len(errors)
+        negligible = (0.1 * one_sigma or TOLERANCE * history.losses.min()) + 1e-12 * history.losses[0]
+        # Peaks that are measured anew each time always promise a little more. One step that small is the last.
+        settled = proposal.gain < negligible or 0 < history.memo.get("promised", 0) < 8 * one_sigma
+        return replace(proposal, gain=0.0) if settled else proposal
 
     return propose
 
@@ -100,9 +104,11 @@ def tune_gains(
     """
     if not isinstance(scan, Scan | OwnScan):
         raise TypeError("Expected a scan from gpnb.read_scan. Wrap a function of your own in gpnb.OwnScan.")
+    if journal is not None and isinstance(scan, OwnScan) and not scan.name:
+        raise ValueError("With a journal, an OwnScan needs a name, so that another scan's results are never reused.")
     if not 0 < bounds[0] <= 1 <= bounds[1]:
         raise ValueError(f"The bounds must be positive and include 1; got {bounds}.")
-    pmts = tuple([f"pmt{i}" for i in range(scan.pmts)] if isinstance(scan.pmts, int) else scan.pmts)
+    pmts = tuple([f"pmt{i}" for i in range(scan.pmts)] if isinstance(scan.pmts, int | np.integer) else scan.pmts)
     members, grid, width = _membership(groups, len(pmts)), scan.grid, bounds[1] - bounds[0]
     names = ["+".join(np.compress(column, pmts)) for column in members.T]
     loss_about = cache(lambda reference: MapLoss.about(grid, reference, target, symmetry_weight))
@@ -135,7 +141,7 @@ def tune_gains(
         residuals=to_residuals,
         # The paper's two methods begin with random points.
         x0=None if isinstance(scan, Scan) and method in ("paper", "random") else np.ones(len(names)),
-        tolerance=0.0,
+        tolerance=0.0 if by_residuals else None,
         rng=rng,
         journal=journal,
         problem=scan.fingerprint if isinstance(scan, Scan) else repr([scan.name, grid.x.tolist(), grid.y.tolist()]),
@@ -151,4 +157,12 @@ def tune_gains(
         slopes = model.jacobian(model.centre) / width
     before = scan.peaks() if isinstance(scan, Scan) else record.succeeded[0].values.reshape(grid.shape)
     assert slopes is not None
-    return Tuned(pmts, members, study, loss_for(record.succeeded), before, slopes)
+    return Tuned(
+        pmts,
+        members,
+        study,
+        loss_for(record.succeeded),
+        before,
+        slopes,
+        scan.verdict if isinstance(scan, Scan) else Verdict(),
+    )

@@ -59,7 +59,7 @@ def all_windows(correction: Predictive, edges: FloatArray, statistical_error: fl
     if not statistical_error >= 0:
         raise ValueError(f"The statistical error must be 0 or more; got {statistical_error}.")
     cells = len(edges) - 1
-    panels = int(np.clip(len(correction.data) / cells / 2, 2, 50))
+    panels = int(np.clip(len(correction.support) / cells / 2, 2, 50))
     nodes, weights = gauss_legendre(np.linspace(edges[0], edges[-1], cells * panels + 1), 6)
     per_cell = weights[:panels].ravel() / weights[:panels].sum()
     mean, covariance = correction.weighted_sums(nodes.ravel(), np.kron(np.eye(cells), per_cell))

@@ -74,7 +74,8 @@ class Bounds:
 
     def read(self, point: Point) -> FloatArray:
         """A user's point as an array, checked against the bounds."""
-        if isinstance(point, Mapping):
+        if hasattr(point, "keys") and (self.named or isinstance(point, Mapping)):  # a dict, or a pandas Series
+            point = dict(point)
             if set(map(str, point)) != set(self.names):
                 raise ValueError(f"A point needs exactly {', '.join(self.names)}; got {', '.join(map(str, point))}.")
             by_name = {str(name): value for name, value in point.items()}

@@ -4,7 +4,7 @@ One GP cannot resolve both the whole box and the bottom of a valley. So every se
 nearest to the best one, and stays among them. That region shrinks by itself as the points gather.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,27 @@ def _spread_out(history: History, rng: np.random.Generator, choices: int = 5) ->
         return np.full(len(history.bounds), 0.5)
     candidates = history.bounds.snap(rng.uniform(0.05, 0.95, (choices, len(history.bounds))))
     return candidates[history.distance_to_tried(candidates).argmax()]
+
+
+def _without_penalties(history: History) -> History:
+    """Counts as failed the values that stand far above all others, as when a function returns 1e10 for "forbidden"."""
+    if len(history.succeeded) < 4 or history.to_residuals is not None:
+        return history
+    heights = np.sort(history.losses - history.losses.min())
+    # Only gaps above ordinary values count: those near a minimum that has been found are wide too.
+    ordinary = np.quantile(history.losses[: 2 * len(history.bounds) + 2] - history.losses.min(), 0.3, method="lower")
+    gaps = np.flatnonzero((heights[1:] / 30 > heights[:-1]) & (heights[:-1] >= ordinary) & (heights[:-1] > 0))
+    if not len(gaps := gaps[gaps >= 2]):
+        return history
+    kept = {
+        id(entry)
+        for entry, loss in zip(history.succeeded, history.losses, strict=True)
+        if loss - history.losses.min() <= heights[gaps[0]]
+    }
+    evaluations = (
+        replace(e, status="failed") if e.status == "ok" and id(e) not in kept else e for e in history.evaluations
+    )
+    return replace(history, evaluations=tuple(evaluations))
 
 
 def _data(history: History, rows: IntArray, origin: FloatArray | float, scale: float) -> Data:
@@ -56,7 +77,7 @@ def _local_rows(history: History) -> IntArray | None:
 
 
 def gp_search(history: History, rng: np.random.Generator) -> Proposal:
-    size = len(history.bounds)
+    size, history = len(history.bounds), _without_penalties(history)
     if len(history) < 2 * size + 2 or len(history.succeeded) < 3:
         return Proposal(_spread_out(history, rng))
     if (rows := _local_rows(history)) is None:
@@ -116,6 +137,7 @@ class BestEstimate:
 def best_estimate(history: History) -> BestEstimate:
     if len(history.succeeded) < 3:
         raise ValueError("A model needs at least three evaluations that succeeded.")
+    history = _without_penalties(history)
     data = _data(history, _global_rows(history), 0.5, 1.0)
     noisy = {
         "matern.lengthscale": 0.5,

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from gpnb.arrays import FloatArray
+from gpnb.arrays import FloatArray, read_only
 from gpnb.bo.bounds import Bounds
 
 Goal: TypeAlias = Literal["minimum", "maximum", "least squares"]
@@ -24,6 +24,10 @@ class Evaluation:
     errors: FloatArray = field(default_factory=lambda: np.empty(0))
     message: str = ""
     memo: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for array in self.x, self.values, self.errors:
+            read_only(array)
 
 
 #: Turns the successful evaluations into one row of residuals each, where the stored values are not the residuals.

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -14,6 +15,7 @@ from gpnb.bo.history import Evaluation
 from gpnb.files import check_format
 
 FORMAT = 1
+_OPEN: "WeakValueDictionary[Path, Journal]" = WeakValueDictionary()
 _OPENING = b'{"gpnb": "journal"'
 
 
@@ -22,12 +24,17 @@ class Journal:
 
     def __init__(self, path: str | PathLike[str], problem: Mapping[str, Any], seed: int) -> None:
         self.path = Path(path).expanduser().resolve()
+        self.busy = False
+        # Running a notebook's cell again makes a new optimiser while the old one still exists. The old one gives way.
+        if (older := _OPEN.get(self.path)) and not older.busy:
+            older.close()
         # The system releases the lock when its process dies, so a kill leaves nothing to clean up.
         self._lock = FileLock(f"{self.path}.lock", thread_local=False)
         try:
             self._lock.acquire(blocking=False)
         except Timeout:
             raise RuntimeError(f"{path} is in use by another optimiser. Stop that one, or call its close().") from None
+        _OPEN[self.path] = self
         try:
             self.seed, self.evaluations = self._resume(json.loads(json.dumps(problem)), seed)
         except BaseException:
@@ -60,7 +67,7 @@ class Journal:
 
     def _append(self, entry: Mapping[str, Any]) -> None:
         if not self._lock.is_locked:
-            raise RuntimeError(f"The journal {self.path} has been closed.")
+            raise RuntimeError(f"The journal {self.path} has been closed, or a newer optimiser has taken it over.")
         with self.path.open("ab") as file:
             file.write(json.dumps(entry, allow_nan=False).encode() + b"\n")
             file.flush()

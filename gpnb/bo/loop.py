@@ -15,7 +15,6 @@ from gpnb.bo.history import Method, Proposal
 from gpnb.bo.methods import DRIVING
 from gpnb.bo.optimizer import Optimizer
 from gpnb.bo.study import Study
-from gpnb.results import Estimate
 
 MAX_BUDGET = 5000
 #: If this many first evaluations all raise, the function is broken rather than unlucky.
@@ -59,7 +58,7 @@ class _Loop:
             optimizer.finish(number, x, None, message=f"{type(error).__name__}: {error}")
         else:
             self.raised_in_a_row = 0
-            optimizer.finish(number, x, *((result.value, result.error) if isinstance(result, Estimate) else (result,)))
+            optimizer.finish(number, x, result)
         if len(losses := optimizer.history.losses):
             self.bar.set_postfix_str(f"best {optimizer.history.sign * losses.min():.5g}", refresh=False)
         self.bar.update()
@@ -132,6 +131,8 @@ def minimize(
     """
     if not (float(budget).is_integer() and 1 <= budget <= MAX_BUDGET):
         raise ValueError(f"budget must be a whole number from 1 to {MAX_BUDGET}; got {budget}.")
+    if tolerance is not None and isinstance(method, str) and method != "residuals":
+        raise ValueError(f"The method {method!r} takes no tolerance: it spends its budget.")
     driving = isinstance(method, str) and method in DRIVING
     if batch < 1 or (driving and (batch > 1 or executor)):
         raise ValueError(
@@ -151,13 +152,15 @@ def minimize(
 def least_squares(
     residuals: Callable[[Point], Any],
     bounds: BoundsLike,
-    budget: int = 15,
+    budget: int | None = None,
     *,
     method: str | Method = "residuals",
     **options: Any,
 ) -> Study:
     """Minimises the sum of squares of the vector `residuals(x)`, by modelling each residual. Options as for `minimize`.
 
-    With a `tolerance`, it stops once the next step promises less than that share of the sum.
+    The default budget is 5 per parameter, plus 5, and at least 15. With a `tolerance`, it stops
+    once the next step promises less than that share of the sum.
     """
+    budget = max(15, 5 * len(bounds) + 5) if budget is None else budget
     return minimize(residuals, bounds, budget, method=method, residuals=True, **options)

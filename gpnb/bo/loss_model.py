@@ -48,6 +48,7 @@ def _as_quadratic(data: Data) -> dict[str, float]:
     basis = np.column_stack([np.ones(len(data)), data.x, data.x[:, i] * data.x[:, j]])
     coefficients = np.linalg.lstsq(basis, data.y)[0]
     rest = np.sqrt(np.sum((basis @ coefficients - data.y) ** 2) / (len(data) - len(coefficients)))
+    rest = max(rest, 1e-6 * data.y.std())  # the lowest that the search allows
     amplitude = np.sqrt(np.mean(coefficients[1 + size :] ** 2)) * size / 4
     return (
         {"matern.amplitude": rest, "noise": rest / 3, "quadratic.amplitude": amplitude}

@@ -13,6 +13,7 @@ from gpnb.bo.history import Evaluation, Goal, History, Method, Proposal, ToResid
 from gpnb.bo.journal import Journal
 from gpnb.bo.methods import find_method
 from gpnb.bo.study import RESULT_COLUMNS, Study
+from gpnb.results import Estimate
 from gpnb.threads import one_thread
 
 
@@ -76,7 +77,7 @@ class Optimizer:
         number = self._unfinished.pop(0) if self._unfinished else self.enter(self.propose())
         return self.history.bounds.show(self.history.evaluations[number].x)
 
-    def tell(self, x: Point, y: ArrayLike | None, error: ArrayLike | None = None) -> None:
+    def tell(self, x: Point, y: ArrayLike | Estimate | None, error: ArrayLike | None = None) -> None:
         """Records `y` ± `error` at x, which need not be a point that was asked for. NaN or None means a failure."""
         point, bounds = self.history.bounds.read(x), self.history.bounds
         distances = np.abs(self.history.points_with("pending") - bounds.to_unit(point)).max(axis=1)
@@ -100,8 +101,11 @@ class Optimizer:
     def finish(self, number: int, x: FloatArray, y: Any, error: Any = None, message: str = "") -> None:
         """Records the result of evaluation `number`."""
         memo = self.history.evaluations[number].memo if number < len(self.history) else {}
+        if isinstance(y, Estimate):
+            y, error = y.value, y.error
         values = as_floats(np.nan if y is None else y, "The result").ravel()
-        if not np.isfinite(values).all():
+        errors = as_floats(0.0 if error is None else error, "error").ravel()
+        if not (np.isfinite(values).all() and np.isfinite(errors).all()):
             return self._store(
                 number, Evaluation(x, "failed", message=message or "It gave no finite value.", memo=memo)
             )
@@ -111,8 +115,7 @@ class Optimizer:
         )
         if len(values) != expected:
             raise ValueError(f"Expected {expected} value(s) from each evaluation; got {len(values)}.")
-        errors = as_floats(0.0 if error is None else error, "error").ravel()
-        if len(errors) not in (1, expected) or not np.all((errors >= 0) & np.isfinite(errors)):
+        if len(errors) not in (1, expected) or (errors < 0).any():
             raise ValueError(f"error must be a standard deviation for each value; got {error!r}.")
         return self._store(number, Evaluation(x, "ok", values, np.resize(errors, expected), memo=memo))
 
@@ -130,6 +133,8 @@ class Optimizer:
             self._journal.close()
 
     def __enter__(self) -> Self:
+        if self._journal:
+            self._journal.busy = True
         return self
 
     def __exit__(self, *exception: object) -> None:

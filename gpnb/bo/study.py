@@ -52,9 +52,27 @@ class Study(Result):
     def _is_noisy(self) -> bool:
         """Whether the scatter matters next to the differences among the better half of the evaluations."""
         losses = self.record.losses
-        if self.record.goal == "least squares" or len(losses) < 2 * len(self.record.bounds) + 6:
+        if (
+            self.record.goal == "least squares"
+            or len(losses) < 2 * len(self.record.bounds) + 6
+            or losses.min() == np.median(losses)
+        ):
             return False
-        return bool(self.estimate.noise > max(0.2 * (np.median(losses) - losses.min()), 3e-3 * losses.std()))
+        return bool(
+            self.estimate.noise
+            > max(
+                0.2 * (np.median(losses) - losses.min()), 3e-3 * np.ptp(np.quantile(losses, [0, 0.9], method="lower"))
+            )
+        )
+
+    @property
+    def _is_under_way(self) -> bool:
+        """Whether the first, blind points were all there was, or the last steps still promised much."""
+        record = self.record
+        if len(record.succeeded) <= len(record.bounds) + 1:
+            return bool(record.succeeded) and "radius" not in record.memo
+        promised = max(evaluation.memo.get("promised", 0) for evaluation in record.evaluations[-2:])
+        return bool(promised > 0.05 * record.losses.min() + 1e-9 * record.losses[0])
 
     @property
     def finished(self) -> list[Evaluation]:
@@ -89,6 +107,8 @@ class Study(Result):
             warnings.append(f"The search was interrupted after {count} evaluation(s). This is the best so far.")
         if failed := [row for row in self.finished if row.status == "failed"]:
             warnings.append(f"{len(failed)} of {count} evaluations failed. The first: {failed[0].message}")
+        if self.ended == "budget" and self._is_under_way:
+            warnings.append("The budget ran out while the search was still under way. Raise it.")
         if self.record.succeeded and self.at_bounds:
             warnings.append(f"At a bound: {', '.join(self.at_bounds)}. The optimum may lie beyond; widen the bounds.")
         if not self._is_noisy:

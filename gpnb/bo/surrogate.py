@@ -13,12 +13,12 @@ from gpnb.gp import fitting
 from gpnb.gp.data import Data
 from gpnb.gp.prior import GP
 from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import Solver
+from gpnb.gp.solver import ExactSolver
 
 
 @dataclass(frozen=True, eq=False)
 class Surrogate:
-    solver: Solver
+    solver: ExactSolver
 
     @classmethod
     def fit(cls, prior: GP, data: Data, memo: Mapping[str, Any], afresh: bool, steps: int = 5) -> "Surrogate":

@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special, stats
 
 from gpnb.arrays import FloatArray
-from gpnb.gp.data import Data
 from gpnb.gp.fitting import solve
 from gpnb.gp.parameters import SCALES, Role, Values
 from gpnb.gp.posterior import Posterior, Predictive
@@ -34,17 +33,19 @@ class Averaged(Predictive):
     weights: FloatArray
 
     @property
-    def data(self) -> Data:  # type: ignore[override]
-        return self.best.data
+    def support(self) -> FloatArray:
+        return self.best.support
 
     @property
-    def _max_nodes(self) -> int:  # type: ignore[override]
-        return self.best._max_nodes
+    def max_nodes(self) -> int:
+        return self.best.max_nodes
 
     def with_unknown_mean(self) -> "Averaged":
         """The same hyperparameters and weights, around a constant mean that is no longer taken as known."""
         prior = replace(self.best.prior, mean=None)
-        return replace(self, best=Posterior(prior, self.data, solve(prior.problem(self.data), self.best.solver.values)))
+        return replace(
+            self, best=Posterior(prior, self.best.data, solve(prior.problem(self.best.data), self.best.solver.values))
+        )
 
     def _members(self) -> Iterator[Posterior]:
         # Solved anew each time: a hundred factorisations of a long series would not fit in memory.

@@ -9,16 +9,16 @@ from scipy.stats import chi2, norm
 from gpnb.arrays import FloatArray
 from gpnb.gp.fitting import Fit
 from gpnb.gp.parameters import SCALES, Parameter, Role
-from gpnb.gp.solver import Solver
+from gpnb.gp.solver import ExactSolver
 from gpnb.results import Verdict
 
 #: How often a statistical check may object to a correct model.
 FALSE_ALARMS = 1e-3
 
 
-def check_data(solver: Solver, pulls: FloatArray) -> Verdict:
+def check_data(solver: ExactSolver, pulls: FloatArray) -> Verdict:
     """Whether the model describes the data."""
-    warnings = [*_pulls(pulls), *_far_origin(solver)]
+    warnings = [*pull_warnings(pulls), *_far_origin(solver)]
     notes = []
     if dropped := solver.problem.data.dropped:
         notes.append(f"{dropped} row(s) with a missing value were left out.")
@@ -29,21 +29,24 @@ def check_data(solver: Solver, pulls: FloatArray) -> Verdict:
     return Verdict(tuple(warnings), tuple(notes))
 
 
-def check_length_scales(solver: Solver, parameters: Sequence[Parameter]) -> Verdict:
+def check_length_scales(solver: ExactSolver, parameters: Sequence[Parameter]) -> Verdict:
     return Verdict(tuple(_collapse(solver, parameters)))
 
 
-def check_fit(fit: Fit, points: int) -> Verdict:
+def check_fit(fit: Fit, variances: FloatArray) -> Verdict:
     """Whether the best-fit hyperparameters can be taken as known."""
-    space, best = fit.space, fit.optima[0]
+    space, best, points = fit.space, fit.optima[0], len(variances)
     warnings, notes = [], []
     if not best.converged:
         warnings.append("The fit did not converge. Give starting values, or hold a parameter with Fixed.")
     if points < 3 * len(space):
         warnings.append(f"{points} points cannot fix {len(space)} hyperparameters. Hold some with Fixed.")
     sides, values = space.at_bounds(best.u), space.values(best.u)
+    invisible = 0.1 * np.sqrt((variances.min() + values["noise"] ** 2) / points)
     for parameter in space.free:
         name, side = parameter.name, np.atleast_1d(sides[space.places[parameter.name]])
+        if parameter.role is Role.AMPLITUDE and not parameter.relative and values[name] < invisible:
+            side = -np.ones(1)  # the likelihood is flat from there down to the bound
         if not side.any():
             continue
         if parameter.role is Role.NOISE and side[0] < 0:
@@ -71,7 +74,7 @@ def _text(value: FloatArray) -> str:
     return ", ".join(f"{number:.3g}" for number in np.ravel(value))
 
 
-def _pulls(pulls: FloatArray) -> Iterator[str]:
+def pull_warnings(pulls: FloatArray) -> Iterator[str]:
     count, width = len(pulls), float(np.sqrt(np.mean(pulls**2)))
     # Neighbouring leave-one-out pulls are correlated: counting half of them keeps false alarms rare.
     chance = chi2.sf(width**2 * count / 2, count / 2)
@@ -92,7 +95,7 @@ def _pulls(pulls: FloatArray) -> Iterator[str]:
         )
 
 
-def _collapse(solver: Solver, parameters: Sequence[Parameter]) -> Iterator[str]:
+def _collapse(solver: ExactSolver, parameters: Sequence[Parameter]) -> Iterator[str]:
     for parameter in parameters:
         if parameter.role is not Role.LENGTH:
             continue
@@ -110,7 +113,7 @@ def _collapse(solver: Solver, parameters: Sequence[Parameter]) -> Iterator[str]:
             )
 
 
-def _far_origin(solver: Solver) -> Iterator[str]:
+def _far_origin(solver: ExactSolver) -> Iterator[str]:
     for leaf in solver.problem.kernel.leaves():
         if (origin := getattr(leaf, "origin", None)) is not None:
             columns = leaf.parameters[0].columns(solver.problem.data.x)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,20 @@ def as_points(x: ArrayLike, inputs: int | None = None, missing_ok: bool = False)
     if not missing_ok and not np.isfinite(points).all():
         raise ValueError("x holds NaN or infinite values.")
     return points
+
+
+def column_names(x: object) -> tuple[str, ...]:
+    return tuple(map(str, getattr(x, "columns", ())))
+
+
+def in_order(x: Any, names: tuple[str, ...]) -> Any:
+    """A DataFrame's columns in the order of those that a model was fitted to."""
+    found = column_names(x)
+    if len(names) < 2 or not found:
+        return x
+    if missing := [name for name in names if name not in found]:
+        raise ValueError(f"x has no column {missing[0]!r}. The model's inputs are: {', '.join(names)}.")
+    return x.iloc[:, [found.index(name) for name in names]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,51 +4,26 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from gpnb.arrays import FloatArray
-from gpnb.gp.kernel import Pairs, tensors
+from gpnb.gp.kernel import Pairs
+from gpnb.gp.matrices import strips
 from gpnb.gp.parameters import Values
 from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import Problem, Solver
+from gpnb.gp.solver import Problem, ExactSolver
 
-# Kernels are evaluated in strips of about this many numbers, which stay in the processor's cache.
-STRIP = 2**17
 PREDICTION_CHUNK = 2**22
 
 
-def check_memory(points: int, matrices: int, advice: str) -> None:
-    """Refuses a job whose n × n matrices would not fit, before the system starts swapping."""
-    needed = matrices * 8 * points**2
-    if needed > 2**27 and needed > (available := psutil.virtual_memory().available):
-        raise MemoryError(
-            f"{points:,} points need {needed / 1e9:,.1f} GB, and {available / 1e9:.1f} GB are free. {advice}"
-        )
-
-
-def draw(mean: FloatArray, covariance: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
-    """Gaussian samples, one per row.
-
-    The symmetric root takes singular matrices, and changes smoothly with them: with the same random numbers,
-    a sample deforms gradually as a hyperparameter moves.
-    """
-    variances, axes = np.linalg.eigh(covariance)
-    return mean + rng.standard_normal((size, len(mean))) @ axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
-
-
-def _strips(rows: int, width: int, numbers: int = STRIP) -> Iterator[slice]:
-    height = max(16, numbers // max(width, 1))
-    return (slice(start, min(start + height, rows)) for start in range(0, rows, height))
-
-
-class DenseSolver(Solver):
+class DenseSolver(ExactSolver):
     quick_size = 200
     growth = 2.2
 
     def __init__(self, problem: Problem, values: Values) -> None:
-        self._x, self._tensors = torch.tensor(problem.data.x), tensors(values)
+        self._device = problem.device
+        self._x, self._tensors = self._device.tensor(problem.data.x), self._device.tensors(values)
         super().__init__(problem, values)
 
     def _kernel(self, a: Tensor, b: Tensor, values: Mapping[str, Tensor] | None = None) -> Tensor:
@@ -56,51 +31,53 @@ class DenseSolver(Solver):
 
     def _lower_strips(self, values: Mapping[str, Tensor]) -> Iterator[tuple[slice, Tensor]]:
         """Rows of K, each strip only as far as its last diagonal element."""
-        for rows in _strips(len(self._x), self._x.numel()):
+        for rows in strips(len(self._x), self._x.numel(), self._device.strip):
             yield rows, self._kernel(self._x[rows], self._x[: rows.stop], values)
 
     def _matrix(self, a: Tensor, b: Tensor) -> Tensor:
-        strips = [self._kernel(a[rows], b) for rows in _strips(len(a), b.numel())]
-        return torch.cat(strips) if strips else a.new_empty(0, len(b))
+        parts = [self._kernel(a[rows], b) for rows in strips(len(a), b.numel(), self._device.strip)]
+        return torch.cat(parts) if parts else a.new_empty(0, len(b))
 
     def _factorise(self, jitter: float) -> tuple[float, FloatArray] | None:
         data = self.problem.data
-        covariance = torch.zeros(len(data), len(data), dtype=torch.float64)
+        covariance = self._x.new_zeros(len(data), len(data))
         for rows, strip in self._lower_strips(self._tensors):
             covariance[rows, : rows.stop] = strip
         diagonal = covariance.diagonal()
-        (diagonal if data.errors.ndim == 1 else covariance).add_(torch.tensor(data.errors))
+        (diagonal if data.errors.ndim == 1 else covariance).add_(self._device.tensor(data.errors))
         diagonal.add_(self._tensors["noise"] ** 2).mul_(1 + jitter)
         self._factor, failed = torch.linalg.cholesky_ex(covariance)
-        pivots = self._factor.diagonal().numpy() ** 2
+        pivots = self._factor.diagonal().numpy(force=True) ** 2
         # A pivot at the level of rounding is luck, and would give nonsense.
-        if failed or not np.all(pivots > 1e-15 * diagonal.numpy()):
+        if failed or not np.all(pivots > 1e-15 * diagonal.numpy(force=True)):
             return None
         return float(np.log(pivots).sum()), self._whiten(self.problem.columns)
 
     def _whiten(self, columns: FloatArray) -> FloatArray:
-        return torch.linalg.solve_triangular(self._factor, torch.from_numpy(columns), upper=False).numpy()
+        return torch.linalg.solve_triangular(self._factor, self._device.tensor(columns), upper=False).numpy(force=True)
 
     def _solve(self, columns: FloatArray) -> FloatArray:
-        white = torch.from_numpy(self._whiten(columns))
-        return torch.linalg.solve_triangular(self._factor.T, white, upper=True).numpy()
+        white = self._device.tensor(self._whiten(columns))
+        return torch.linalg.solve_triangular(self._factor.T, white, upper=True).numpy(force=True)
 
     def _inverse_diagonal(self) -> FloatArray:
-        return torch.cholesky_inverse(self._factor).diagonal().numpy().copy()
+        return torch.cholesky_inverse(self._factor).diagonal().numpy(force=True).copy()
 
     def _kernel_times(self, a: FloatArray, b: FloatArray, columns: FloatArray) -> FloatArray:
-        left, right, factors = torch.tensor(a), torch.tensor(b), torch.from_numpy(columns)
-        return torch.cat([self._kernel(left[rows], right) @ factors for rows in _strips(len(a), b.size)]).numpy()
+        left, right, factors = self._device.tensor(a), self._device.tensor(b), self._device.tensor(columns)
+        return torch.cat(
+            [self._kernel(left[rows], right) @ factors for rows in strips(len(a), b.size, self._device.strip)]
+        ).numpy(force=True)
 
     def _prior_of_sums(self, x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
         if weights is not None:
             return super()._prior_of_sums(x, weights)
-        points = torch.tensor(x)
-        return self._matrix(self._x, points).numpy(), self._matrix(points, points).numpy()
+        points = self._device.tensor(x)
+        return self._matrix(self._x, points).numpy(force=True), self._matrix(points, points).numpy(force=True)
 
     @cached_property
     def _weight_tensor(self) -> Tensor:
-        return torch.from_numpy(self._weights)
+        return self._device.tensor(self._weights)
 
     def _condition_tensor(self, x: Tensor) -> tuple[Tensor, Tensor]:
         cross = self._matrix(x, self._x)
@@ -110,19 +87,15 @@ class DenseSolver(Solver):
 
     def _condition(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         explained, variance = np.empty((len(x), self._weights.shape[1])), np.empty(len(x))
-        for rows in _strips(len(x), len(self._x), PREDICTION_CHUNK):
-            explained[rows], variance[rows] = (part.numpy() for part in self._condition_tensor(torch.tensor(x[rows])))
+        for rows in strips(len(x), len(self._x), PREDICTION_CHUNK):
+            explained[rows], variance[rows] = (
+                part.numpy(force=True) for part in self._condition_tensor(self._device.tensor(x[rows]))
+            )
         return explained, variance
-
-    def sample(self, x: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
-        check_memory(len(x), 5, "Sample at fewer points.")
-        return draw(*self.weighted_sums(x, None), size, rng)
 
     def gradient(self, space: SearchSpace, u: FloatArray) -> FloatArray:
         """½ tr((ααᵀ − C⁻¹) dC): autograd sees only the kernel, strip by strip, never the factorisation."""
-        weights = self._weight_tensor * torch.tensor(
-            [1.0, self._level_variance**0.5][: self._weights.shape[1]], dtype=torch.float64
-        )
+        weights = self._device.tensor(self._weights * [1.0, self._level_variance**0.5][: self._weights.shape[1]])
         pull = torch.cholesky_inverse(self._factor).T.addmm_(weights, weights.T, beta=-1)
         slopes = {name: np.zeros_like(self.values[name]) for name in space.names}
         slopes["noise"] = self.values["noise"] * float(pull.trace())
@@ -134,12 +107,12 @@ class DenseSolver(Solver):
                     pull[rows, rows] *= 0.5
                     parts = torch.autograd.grad(strip, list(free.values()), pull[rows, : rows.stop], allow_unused=True)
                     for name, part in zip(free, parts, strict=True):
-                        slopes[name] += 0 if part is None else part.numpy()
+                        slopes[name] += 0 if part is None else part.numpy(force=True)
         return space.chain_rule(slopes, u)
 
     def _times_covariance(self, values: Values, vector: Tensor) -> Tensor:
         product = float(values["noise"]) ** 2 * vector
-        for rows, strip in self._lower_strips(tensors(values)):
+        for rows, strip in self._lower_strips(self._device.tensors(values)):
             product[rows] += strip @ vector[: rows.stop]
             product[: rows.start] += vector[rows] @ strip[:, : rows.start]
         return product
@@ -149,6 +122,6 @@ class DenseSolver(Solver):
         alpha, step = self._weight_tensor[:, 0].contiguous(), 1e-4
         here = self._times_covariance(self.values, alpha)
         moved = [self._times_covariance(space.values(u + shift), alpha) for shift in step * np.eye(len(u))]
-        white = self._whiten(((torch.stack(moved) - here) / step).T.numpy())
+        white = self._whiten(((torch.stack(moved) - here) / step).T.numpy(force=True))
         white = white - self._white_ones @ (self._white_ones.T @ white) * self._level_variance
         return white.T @ white / 2

@@ -9,10 +9,11 @@ from scipy.optimize import Bounds, OptimizeResult, lsq_linear, minimize
 
 from gpnb.arrays import FloatArray
 from gpnb.gp.data import Data
-from gpnb.gp.dense import DenseSolver, check_memory
+from gpnb.gp.dense import DenseSolver
+from gpnb.gp.matrices import check_memory
 from gpnb.gp.parameters import Role, Values
 from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import Problem, Solver
+from gpnb.gp.solver import Problem, ExactSolver
 from gpnb.gp.state_space import StateSpaceSolver, is_markov
 from gpnb.threads import one_thread
 
@@ -37,20 +38,19 @@ class Fit:
     optima: tuple[Optimum, ...]
 
 
-def solver_type(problem: Problem) -> type[Solver]:
+def solver_type(problem: Problem) -> type[ExactSolver]:
     data = problem.data
     if data.x.shape[1] == 1 and data.errors.ndim == 1 and is_markov(problem.kernel):
         return StateSpaceSolver
     check_memory(
         len(data),
         4,
-        "So many points call for a sparse variational GP (SVGP), or for binning them. "
-        "With one input, a Matern kernel takes any number of points.",
+        "So many points call for gpnb.SVGP. With one input, a Matern kernel takes any number of points.",
     )
     return DenseSolver
 
 
-def solve(problem: Problem, values: Values) -> Solver:
+def solve(problem: Problem, values: Values) -> ExactSolver:
     return solver_type(problem)(problem, values)
 
 
@@ -102,7 +102,7 @@ def _newton_step(
     return lsq_linear(root.T, np.linalg.solve(root, gradient / scale), limits, method="bvls").x / scale
 
 
-def polish(problem: Problem, space: SearchSpace, u: FloatArray, tolerance: float) -> tuple[Optimum, Solver]:
+def polish(problem: Problem, space: SearchSpace, u: FloatArray, tolerance: float) -> tuple[Optimum, ExactSolver]:
     """The optimum near u, by Newton steps: the solver's information first, then BFGS updates of it."""
     solver = solve(problem, space.values(u))
     gradient, curvature, reach = solver.gradient(space, u), solver.information(space, u), 1.0
@@ -179,7 +179,7 @@ def _sees_structure(problem: Problem, optimum: Optimum) -> bool:
     return bool(optimum.log_likelihood > white + lost_with_mean + 15)
 
 
-def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, Solver]:
+def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, ExactSolver]:
     """Maximises the marginal likelihood (Eq. 7)."""
     kind = solver_type(problem)
     count, size = len(problem.data), kind.quick_size
@@ -208,7 +208,7 @@ def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, Solver]:
 
 def _refine(
     problem: Problem, space: SearchSpace, optima: list[Optimum], tolerance: float
-) -> tuple[list[Optimum], Solver]:
+) -> tuple[list[Optimum], ExactSolver]:
     """Carries the optima of a subset over to more data, and drops those that have no chance."""
     rivals = [optimum.u for optimum in optima if optimum.log_likelihood > optima[0].log_likelihood - 10]
     rivals = [u for i, u in enumerate(rivals) if all(np.abs(u - other).max() > 0.3 for other in rivals[:i])]

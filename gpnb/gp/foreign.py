@@ -55,7 +55,7 @@ class FromGPyTorch(Leaf):
                 role, value = _ROLES.get(name.rpartition(".")[2], Role.RATIO), constraint.transform(raw)
             else:
                 name, role, value = raw_name, Role.REAL, raw
-            setting = plain(value.detach().flatten().squeeze().numpy(), name)
+            setting = plain(value.flatten().squeeze().numpy(force=True), name)
             yield name, role, setting if raw.requires_grad else Fixed(setting)
         if self.amplitude is not None:
             yield "amplitude", Role.AMPLITUDE, self.amplitude
@@ -64,6 +64,7 @@ class FromGPyTorch(Leaf):
 
     def formula(self, pairs: Pairs, **values: Tensor) -> Tensor:
         state = {}
+        self.module.to(pairs.a.device)
         for name, (raw_name, raw, constraint) in self._raw.items():
             value = constraint.inverse_transform(values[name]) if _is_positive(constraint) else values[raw_name]
             state[raw_name] = value.reshape(raw.shape)

@@ -14,20 +14,21 @@ from torch import Tensor
 
 from gpnb.arrays import FloatArray
 from gpnb.gp.data import as_points
+from gpnb.gp.device import CPU
 from gpnb.gp.parameters import PER_INPUT, SCALES, Fixed, Parameter, Role, Values, checked, given_values, plain
-
-
-def tensors(values: Values) -> dict[str, Tensor]:
-    return {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Points `a` (n, d) and `b` (m, d): all n × m pairs, or the n pairs on the `diagonal`."""
+    """Points `a` (n, d) and `b` (m, d): all n × m pairs, or the n pairs on the `diagonal`.
+
+    `nearby` promises that all points lie within some thousand length scales, which allows quicker distances.
+    """
 
     a: Tensor
     b: Tensor
     diagonal: bool = False
+    nearby: bool = False
 
     def sides(self, origin: Any = None) -> tuple[Tensor, Tensor]:
         """Both sets of points, relative to `origin`, shaped to broadcast to (d, n, m) or (d, n)."""
@@ -41,7 +42,12 @@ class Pairs:
         return a - b
 
     def squared_distance(self, lengthscale: Tensor) -> Tensor:
-        return over_inputs(self.difference().square(), lengthscale**-2)
+        if not self.nearby:
+            return over_inputs(self.difference().square(), lengthscale**-2)
+        a, b = ((x - self.a[0].detach()) / lengthscale for x in (self.a, self.b))
+        # a² − 2ab + b² as a single matrix product.
+        left = torch.column_stack([-2 * a, a.square().sum(1), torch.ones_like(a[:, 0])])
+        return left @ torch.column_stack([b, torch.ones_like(b[:, 0]), b.square().sum(1)]).T
 
 
 def over_inputs(terms: Tensor, weights: Tensor) -> Tensor:
@@ -80,12 +86,15 @@ class Kernel(ABC):
                 if np.size(value) not in (1, used):  # type: ignore[arg-type]
                     raise ValueError(f"{name} has {np.size(value)} values for {used} input(s).")  # type: ignore[arg-type]
 
+    def matrix(self, values: Values, a: FloatArray, b: FloatArray) -> FloatArray:
+        return self.evaluate(CPU.tensors(values), Pairs(CPU.tensor(a), CPU.tensor(b))).numpy()
+
     def __call__(self, x: ArrayLike, other: ArrayLike | None = None) -> FloatArray:
         """The matrix K(x, other) at the given hyperparameters."""
         a = as_points(x)
         b = a if other is None else as_points(other, a.shape[1])
         self.check_inputs(a.shape[1])
-        return self.evaluate(tensors(given_values(self.parameters)), Pairs(torch.tensor(a), torch.tensor(b))).numpy()
+        return self.matrix(given_values(self.parameters), a, b)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(_labelled(self, other)) if isinstance(other, Kernel) else NotImplemented
@@ -139,8 +148,8 @@ class Leaf(Kernel):
         for name, role, setting in self._declared():
             if self.scale == "held" and role is Role.AMPLITUDE and setting is None:
                 continue
-            if self.scale == "held" and role in SCALES and setting is not None and not isinstance(setting, Fixed):
-                setting = Fixed(setting)
+            if self.scale == "held" and role in SCALES and not isinstance(setting, Fixed):
+                setting = Fixed(1.0 if setting is None else setting)
             parameters[name] = Parameter(prefix + name, role, setting, inputs, self.scale != "own")
         return parameters
 
@@ -201,6 +210,9 @@ class Mirror(Kernel):
             object.__setattr__(self, "inputs", tuple(np.atleast_1d(self.inputs).tolist()))
 
     def _reflected(self, x: Tensor) -> Tensor:
+        reflected = range(x.shape[1]) if self.inputs is None else self.inputs
+        if max(reflected) >= x.shape[1] or np.size(self.origin) not in (1, len(reflected)):
+            raise ValueError(f"The origin or the inputs of Mirror do not suit an x of {x.shape[1]} column(s).")
         columns = slice(None) if self.inputs is None else list(self.inputs)
         image = x.clone()
         image[:, columns] = 2 * x.new_tensor(self.origin) - x[:, columns]

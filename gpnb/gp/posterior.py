@@ -1,5 +1,6 @@
 """A Gaussian process that has seen data."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,14 +14,15 @@ from numpy.typing import ArrayLike
 from gpnb.arrays import FloatArray, Seed, as_floats, read_only
 from gpnb.gp import quadrature, uncertainty
 from gpnb.gp.checks import check_data, check_fit, check_length_scales
-from gpnb.gp.data import Data, as_points
-from gpnb.gp.dense import DenseSolver, check_memory
+from gpnb.gp.data import Data, as_points, in_order
+from gpnb.gp.dense import DenseSolver
+from gpnb.gp.matrices import check_memory
 from gpnb.gp.fitting import Fit
-from gpnb.gp.solver import Solver
+from gpnb.gp.solver import ExactSolver, Solver
 from gpnb.results import Estimate, Prediction, Result, Verdict, rounded
 
 if TYPE_CHECKING:
-    from gpnb.gp.prior import GP
+    from gpnb.gp.prior import Prior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,15 +41,22 @@ class Hyperparameter:
         return rounded(self.value, self.error)
 
 
-class Predictive:
+class Predictive(ABC):
     """What follows from the means and covariances of weighted sums of a function."""
 
-    data: Data
-    _max_nodes: int
+    @property
+    @abstractmethod
+    def support(self) -> FloatArray:
+        """Points (n, d) whose spacing shows the finest detail that the function's mean can have."""
 
+    @property
+    def max_nodes(self) -> int:
+        """The most points at which a weighted sum is still quick."""
+        return 2**13
+
+    @abstractmethod
     def weighted_sums(self, x: ArrayLike, weights: ArrayLike | None) -> tuple[FloatArray, FloatArray]:
         """Mean and covariance of the sums `weights @ f(x)`, for weights of shape (sums, points)."""
-        raise NotImplementedError
 
     def covariance(self, x: ArrayLike) -> FloatArray:
         """The posterior covariance of the function between all points x (Eq. 6)."""
@@ -55,30 +64,28 @@ class Predictive:
 
     def integrate(self, lo: ArrayLike, hi: ArrayLike) -> Estimate:
         """The integral of the function from `lo` to `hi`. With several inputs, these are the corners of a box."""
-        x = self.data.x
+        x = self.support
         low, high = (np.atleast_1d(as_floats(limit, "A limit")) for limit in (lo, hi))
         if not low.shape == high.shape == x.shape[1:] or not np.isfinite([low, high]).all():
             raise ValueError(f"lo and hi must each be {x.shape[1]} finite number(s); got {lo!r} and {hi!r}.")
         inside = np.count_nonzero(((x - low) * (high - x) >= 0).all(axis=1))
-        return quadrature.integrate(self.weighted_sums, low, high, int(inside), self._max_nodes)
+        return quadrature.integrate(self.weighted_sums, low, high, int(inside), self.max_nodes)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Predictive, Result):
-    """The result of `GP.condition` or `GP.fit`. `data` holds the rows that were used."""
+class Conditioned(Predictive, Result):
+    """What exact and sparse posteriors have in common."""
 
-    prior: "GP"
-    data: Data
+    prior: "Prior"
     solver: Solver
-    fit: Fit | None = None
+    #: The columns of x, if it was a DataFrame.
+    input_names: tuple[str, ...]
 
-    @property
-    def _max_nodes(self) -> int:  # type: ignore[override]
-        return 2**13 if isinstance(self.solver, DenseSolver) else max(2**16, 8 * len(self.data))
+    @abstractmethod
+    def _error(self, name: str) -> FloatArray: ...
 
     @property
     def log_likelihood(self) -> float:
-        """The log marginal likelihood of all the data (Eq. 7)."""
+        """The log marginal likelihood of all the data (Eq. 7); for an SVGP, its lower bound."""
         return self.solver.log_likelihood
 
     @property
@@ -86,41 +93,18 @@ class Posterior(Predictive, Result):
         values = self.solver.values
         return MappingProxyType(
             {
-                parameter.name: Hyperparameter(_public(values[parameter.name]), partial(self._error, parameter.name))
+                parameter.name: Hyperparameter(
+                    _public(values[parameter.name]), partial(self._public_error, parameter.name)
+                )
                 for parameter in self.prior.parameters
             }
         )
 
-    @cached_property
-    def _errors(self) -> FloatArray:
-        assert self.fit is not None
-        return uncertainty.coordinate_errors(self.solver.problem, self.fit) * self.fit.space.stretch(
-            self.fit.optima[0].u
-        )
-
-    def _error(self, name: str) -> Any:
-        if self.fit is None or name not in self.fit.space.places:
-            return _public(np.zeros_like(self.solver.values[name]))
-        return _public(self._errors[self.fit.space.places[name]])
-
-    def profile(self, name: str) -> uncertainty.Profile:
-        """The profile likelihood of a fitted hyperparameter, for when a symmetric error says too little."""
-        if self.fit is None:
-            raise ValueError("A profile needs a fit; these hyperparameters were given.")
-        return uncertainty.profile(self.solver.problem, self.prior.parameters, self.fit, name)
-
-    @cached_property
-    def pulls(self) -> FloatArray:
-        """Leave-one-out pulls of the rows in `data`: standard normal if the model is right."""
-        return read_only(self.solver.pulls())
-
-    @cached_property
-    def verdict(self) -> Verdict:  # type: ignore[override]
-        verdict = Verdict() if self.fit is None else check_fit(self.fit, len(self.data))
-        return verdict + check_length_scales(self.solver, self.prior.parameters) + check_data(self.solver, self.pulls)
+    def _public_error(self, name: str) -> Any:
+        return _public(self._error(name))
 
     def _points(self, x: ArrayLike) -> FloatArray:
-        return as_points(x, self.data.x.shape[1])
+        return as_points(in_order(x, self.input_names), self.support.shape[1])
 
     def predict(self, x: ArrayLike) -> Prediction:
         points = self._points(x)
@@ -147,10 +131,57 @@ class Posterior(Predictive, Result):
         return self.solver.sample(points, size, np.random.default_rng(rng)) + self.prior.known_mean(points)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Writes the model and its data, for `gpnb.load`."""
+        """Writes the model, for `gpnb.load`."""
         from gpnb.gp.storage import save  # storage builds posteriors, so it imports this module
 
         save(self, path)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Conditioned):
+    """The result of `GP.condition` or `GP.fit`. `data` holds the rows that were used."""
+
+    prior: "Prior"
+    data: Data
+    solver: ExactSolver
+    fit: Fit | None = None
+    input_names: tuple[str, ...] = ()
+
+    @property
+    def support(self) -> FloatArray:
+        return self.data.x
+
+    @property
+    def max_nodes(self) -> int:
+        return super().max_nodes if isinstance(self.solver, DenseSolver) else max(2**16, 8 * len(self.data))
+
+    @cached_property
+    def _errors(self) -> FloatArray:
+        assert self.fit is not None
+        return uncertainty.coordinate_errors(self.solver.problem, self.fit) * self.fit.space.stretch(
+            self.fit.optima[0].u
+        )
+
+    def _error(self, name: str) -> FloatArray:
+        if self.fit is None or name not in self.fit.space.places:
+            return np.zeros_like(self.solver.values[name])
+        return self._errors[self.fit.space.places[name]]
+
+    def profile(self, name: str) -> uncertainty.Profile:
+        """The profile likelihood of a fitted hyperparameter, for when a symmetric error says too little."""
+        if self.fit is None:
+            raise ValueError("A profile needs a fit; these hyperparameters were given.")
+        return uncertainty.profile(self.solver.problem, self.prior.parameters, self.fit, name)
+
+    @cached_property
+    def pulls(self) -> FloatArray:
+        """Leave-one-out pulls of the rows in `data`: standard normal if the model is right."""
+        return read_only(self.solver.pulls())
+
+    @cached_property
+    def verdict(self) -> Verdict:  # type: ignore[override]
+        verdict = Verdict() if self.fit is None else check_fit(self.fit, self.data.variances)
+        return verdict + check_length_scales(self.solver, self.prior.parameters) + check_data(self.solver, self.pulls)
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "points", str(len(self.data))

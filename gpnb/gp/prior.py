@@ -1,24 +1,25 @@
 """A Gaussian process before it has seen data (Eq. 3)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpnb.arrays import FloatArray, Seed, as_floats
 from gpnb.gp import fitting
-from gpnb.gp.data import Data, as_points, checked_data
-from gpnb.gp.dense import check_memory, draw
+from gpnb.gp.data import Data, as_points, checked_data, column_names
+from gpnb.gp.matrices import check_memory, draw
+from gpnb.gp.device import Device
 from gpnb.gp.kernel import Kernel
-from gpnb.gp.parameters import Parameter, Role, Setting, checked, given_values
+from gpnb.gp.parameters import Parameter, Role, Setting, Values, checked, given_values
 from gpnb.gp.posterior import Posterior
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.solver import Problem
 
 
 @dataclass(frozen=True)
-class GP:
+class Prior:
     """A prior over functions.
 
     `mean` is a number, or a function of x. Left out, it is an unknown constant, whose error enters every band.
@@ -28,6 +29,7 @@ class GP:
     kernel: Kernel
     mean: float | Callable[[FloatArray], ArrayLike] | None = None
     noise: Setting = None
+    device: str = field(default="cpu", kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel):
@@ -39,6 +41,7 @@ class GP:
             if not (np.isscalar(self.mean) and np.isfinite(as_floats(self.mean, "mean"))):
                 raise ValueError(f"mean must be a number, a function or None; got {self.mean!r}.")
             object.__setattr__(self, "mean", float(self.mean))
+        Device(self.device)
         object.__setattr__(self, "noise", checked(self.noise, "noise", Role.NOISE))
 
     @property
@@ -56,13 +59,24 @@ class GP:
 
     def problem(self, data: Data) -> Problem:
         self.kernel.check_inputs(data.x.shape[1])
-        return Problem(self.kernel, replace(data, y=data.y - self.known_mean(data.x)), self.mean is None)
+        return Problem(
+            self.kernel, replace(data, y=data.y - self.known_mean(data.x)), self.mean is None, Device(self.device)
+        )
 
     def sample(self, x: ArrayLike, size: int = 1, rng: Seed = None) -> FloatArray:
         """`size` functions at x, one per row, without noise. An unknown mean is drawn as 0."""
         points = as_points(x)
         check_memory(len(points), 5 + 2 * points.shape[1], "Sample at fewer points.")
         return draw(self.known_mean(points), self.kernel(points), size, np.random.default_rng(rng))
+
+    @property
+    def given(self) -> Values:
+        """The hyperparameters exactly as given. Unset noise is 0."""
+        return given_values(replace(self, noise=0.0 if self.noise is None else self.noise).parameters)
+
+
+class GP(Prior):
+    """A prior whose posterior is computed exactly."""
 
     def condition(
         self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, *, ycov: ArrayLike | None = None
@@ -71,9 +85,8 @@ class GP:
 
         `yerr` holds standard deviations, or `ycov` a full covariance. Rows with a NaN are left out, and counted.
         """
-        values = given_values(replace(self, noise=0.0 if self.noise is None else self.noise).parameters)
         data = checked_data(x, y, yerr, ycov)
-        return Posterior(self, data, fitting.solve(self.problem(data), values))
+        return Posterior(self, data, fitting.solve(self.problem(data), self.given), None, column_names(x))
 
     def fit(
         self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, *, ycov: ArrayLike | None = None
@@ -84,4 +97,4 @@ class GP:
             raise ValueError("One point cannot fix any hyperparameter. Give them, and use condition().")
         problem = self.problem(data)
         fit, solver = fitting.fit(problem, SearchSpace(self.parameters, problem.data, problem.unknown_mean))
-        return Posterior(self, data, solver, fit)
+        return Posterior(self, data, solver, fit, column_names(x))

@@ -66,11 +66,14 @@ def _axis(parameter: Parameter, columns: FloatArray, data: Data, spread: float) 
 
 def _strongest_periods(x: FloatArray, y: FloatArray) -> FloatArray:
     """The highest peaks of the periodogram. The likelihood of a period is a comb that no blind start would hit."""
-    x, y = x[:: 1 + len(x) // 1000] - x.min(), y[:: 1 + len(x) // 1000]
     span = float(np.ptp(x)) or 1.0
-    frequencies = np.linspace(1 / span, 0.5 / spacing(x), 8 * len(x))
-    trend = np.polynomial.Polynomial.fit(x, y, min(2, len(np.unique(x)) - 1), domain=[0, span])
-    power = lombscargle(x, y - trend(x), 2 * np.pi * frequencies)
+    # Up to the Nyquist frequency, with five steps to the width of a peak. Repeated readings do not count as dense.
+    frequencies = np.arange(5, np.clip(2.5 * span / spacing(x), 10, min(5 * len(x) + 50, 100_000))) / (5 * span)
+    rows = np.random.default_rng(0).permutation(len(x))[:400]  # every k-th point would alias
+    x, y = x[rows] - x.min(), y[rows]
+    y = y - np.polynomial.Polynomial.fit(x, y, min(2, len(np.unique(x)) - 1), domain=[0, span])(x)
+    parts = np.array_split(2 * np.pi * frequencies, 1 + len(frequencies) // 2000)
+    power = np.concatenate([lombscargle(x, y, part) for part in parts])
     peaks = find_peaks(power)[0]
     if not len(peaks):
         return np.array([span / 2])

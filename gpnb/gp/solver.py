@@ -14,7 +14,9 @@ import numpy as np
 
 from gpnb.arrays import FloatArray
 from gpnb.gp.data import Data
+from gpnb.gp.device import CPU, Device
 from gpnb.gp.kernel import Kernel
+from gpnb.gp.matrices import check_memory, draw
 from gpnb.gp.parameters import Values
 from gpnb.gp.search_space import SearchSpace
 
@@ -29,6 +31,7 @@ class Problem:
     kernel: Kernel
     data: Data
     unknown_mean: bool
+    device: Device = CPU
 
     @cached_property
     def columns(self) -> FloatArray:
@@ -43,7 +46,27 @@ class Problem:
 
 
 class Solver(ABC):
-    """The posterior of a `Problem` at fixed hyperparameters. Subclasses say how to compute with C and K."""
+    """A posterior at fixed hyperparameters, less any known mean."""
+
+    values: Values
+    log_likelihood: float
+
+    @abstractmethod
+    def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Mean and variance of the function at x (Eq. 6)."""
+
+    @abstractmethod
+    def weighted_sums(self, x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
+        """Mean and covariance of the sums `weights @ f(x)`; without weights, of f(x) itself."""
+
+    def sample(self, x: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
+        """Posterior functions at x, one per row."""
+        check_memory(len(x), 5, "Sample at fewer points.")
+        return draw(*self.weighted_sums(x, None), size, rng)
+
+
+class ExactSolver(Solver):
+    """The exact posterior of a `Problem`. Subclasses say how to compute with C and K."""
 
     #: The number of points on which trying several starts is still quick.
     quick_size: int
@@ -94,10 +117,6 @@ class Solver(ABC):
         """K(x, data) `_weights`, and the posterior variance at x if the mean were known."""
 
     @abstractmethod
-    def sample(self, x: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
-        """Posterior functions at x, one per row."""
-
-    @abstractmethod
     def gradient(self, space: SearchSpace, u: FloatArray) -> FloatArray:
         """d log L / du, where u is this solver's own place in `space`."""
 
@@ -118,13 +137,11 @@ class Solver(ABC):
         return mean, (total_weight - explained[:, -1]) * self._level_variance**0.5
 
     def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Mean and variance of the function at x (Eq. 6)."""
         explained, variance = self._condition(x)
         mean, mean_error = self._with_mean(explained)
         return mean, np.maximum(variance, 0) + mean_error**2
 
     def weighted_sums(self, x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
-        """Mean and covariance of the sums `weights @ f(x)`; without weights, of f(x) itself."""
         with_data, among = self._prior_of_sums(x, weights)
         white = self._whiten(with_data)
         mean, mean_error = self._with_mean(with_data.T @ self._weights, 1.0 if weights is None else weights.sum(1))

@@ -11,7 +11,7 @@ from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Kernel, Sum
 from gpnb.gp.parameters import Values
 from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import Problem, Solver, central_differences
+from gpnb.gp.solver import Problem, ExactSolver, central_differences
 
 # The state is f and its derivatives, with time in units of lengthscale / √(2ν) (Hartikainen & Särkkä, 2010).
 # By ν: the feedback matrix plus the identity, and the stationary covariance.
@@ -43,7 +43,7 @@ def _model(kernel: Kernel, values: Values) -> kalman.Model:
     return h, np.array(rates)[term_of_state], first, second, stationary * np.array(variances)[term_of_state]
 
 
-class StateSpaceSolver(Solver):
+class StateSpaceSolver(ExactSolver):
     """Vectors over the data come and go in the user's order; whitened ones are in the order of time."""
 
     quick_size = 4000

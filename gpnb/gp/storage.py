@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from gpnb.arrays import FloatArray, read_only
 from gpnb.files import check_format, replacing
 from gpnb.gp import formulas
 from gpnb.gp.data import Data
 from gpnb.gp.fitting import Fit, Optimum, solve
-from gpnb.gp.kernel import Kernel, Mirror, Pairs, Product, Sum, tensors
+from gpnb.gp.kernel import Kernel, Mirror, Product, Sum
 from gpnb.gp.parameters import Fixed, Values
 from gpnb.gp.posterior import Posterior
 from gpnb.gp.prior import GP
@@ -67,10 +66,9 @@ def _probes(prior: GP, data: Data, values: Values) -> dict[str, FloatArray]:
     """Mean and kernel at a few points, by which `load` recognises the parts that it is given again."""
     x = data.x[np.linspace(0, len(data) - 1, min(len(data), 16)).astype(int)]
     x = np.vstack([x, (x[1:] + x[:-1]) / 2])
-    points = torch.tensor(x)
     return {
         "mean": prior.known_mean(x),
-        "kernel": prior.kernel.evaluate(tensors(values), Pairs(points, points)).numpy(),
+        "kernel": prior.kernel.matrix(values, x, x),
     }
 
 

@@ -3,7 +3,9 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 WHITESPACE = r"\s+"
 MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "nat")
@@ -41,15 +43,15 @@ def _separator(lines: list[str]) -> str:
     return ","
 
 
-def _decimal(rows: list[list[str]]) -> str | None:
-    """1,234 shows nothing: its comma could group thousands. 0,234 and 1,23 do."""
-    cells = [cell for row in rows for cell in row if re.fullmatch(r"[-+−]?[\d.,' ]+([eE][-+]?\d+)?", cell)]
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The one mark that these cells prove. 1,234 proves nothing: its comma could group thousands. 0,234 and 1,23 do."""
+    numbers = [cell for cell in cells if re.fullmatch(r"[-+−]?[\d.,' ]+([eE][-+]?\d+)?", cell)]
+    proven = []
     for mark in ",", ".":
-        grouped = rf"[-+−]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+"
-        ends_number = rf"[^{mark}]*[{mark}]\d+([eE].*)?"
-        if any(re.fullmatch(ends_number, cell) and not re.fullmatch(grouped, cell) for cell in cells):
-            return mark
-    return None
+        grouped, ends_number = rf"[-+−]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+", rf"[^{mark}]*[{mark}]\d+([eE].*)?"
+        if any(re.fullmatch(ends_number, cell) and not re.fullmatch(grouped, cell) for cell in numbers):
+            proven.append(mark)
+    return proven[0] if len(proven) == 1 else None
 
 
 def find_layout(lines: list[str]) -> Layout:
@@ -80,7 +82,7 @@ def find_layout(lines: list[str]) -> Layout:
     )
     candidates = [i for i in range(above) if words(rows[i])]
     if not candidates:
-        return Layout(separator, [str(i) for i in range(width)], above, _decimal(with_values))
+        return Layout(separator, [str(i) for i in range(width)], above, decimal_mark(chain(*with_values)))
 
     def merit(index: int) -> tuple[int, bool, bool, bool, int]:
         row = rows[index]
@@ -99,4 +101,4 @@ def find_layout(lines: list[str]) -> Layout:
     start = next(
         i for i in range(header + 1, above + 1) if not is_comment(lines[i]) and any(map(_VALUE.match, rows[i]))
     )
-    return Layout(separator, rows[header], start, _decimal(with_values))
+    return Layout(separator, rows[header], start, decimal_mark(chain(*with_values)))

@@ -12,7 +12,7 @@ import pandas as pd
 
 from gpnb.arrays import FloatArray, IntArray
 from gpnb.io import times
-from gpnb.io.layout import MISSING, Layout, find_layout, is_comment, split
+from gpnb.io.layout import MISSING, Layout, decimal_mark, find_layout, is_comment, split
 
 MAX_BYTES = 2 * 10**9
 _EMPTY = ' \t\r,;|"\x1a'
@@ -23,7 +23,7 @@ def _key(name: str) -> str:
 
 
 def without_unit(name: str) -> str:
-    return re.sub(r"\s*(\(.*\)|\[.*\])$", "", name)
+    return re.sub(r"\s*[(\[](?!\d+[)\]])[^(\[]*[)\]]$", "", name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,10 +70,11 @@ class Table:
         if (column := self._column(name)).dtype.kind in "iuf":
             return column.to_numpy(dtype=np.float64), np.empty(0, dtype=np.int64)
         text = self.text(name).str.replace("−", "-")
-        separators = {".": ",", ",": ".", None: ""}[self._decimal] + "' \u00a0\u202f"
+        decimal = decimal_mark(text.dropna()[:300]) or self._decimal
+        separators = {".": ",", ",": ".", None: ""}[decimal] + "' \u00a0\u202f"
         grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{separators}]\d{{3}})+([.,]\d+)?").fillna(False)
         text = text.mask(grouped, text.str.replace(f"[{separators}]", "", regex=True))
-        if self._decimal == ",":
+        if decimal == ",":
             text = text.str.replace(",", ".")
         numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
         return numbers, np.flatnonzero(np.isnan(numbers) & text.notna())

@@ -1,6 +1,7 @@
 """Times as people write them, to Unix seconds and back."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpnb.arrays import FloatArray, as_floats
 SECONDS_PER = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _EPOCH = pd.Timestamp(0, tz="UTC")
 _ZONE = r"(?i):\d\d(?:[.,]\d+)?\s*(?:[ap]m\s*)?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)$"
+_NAMED_OFFSET = r"\s*(utc|gmt)\s*([+-])(\d{1,2}):?(\d\d)?$"
 _YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})\b"
 
 
@@ -55,6 +57,11 @@ def _refuse(bad: pd.Series, text: pd.Series, reason: str) -> None:
 def _parse(text: pd.Series, time_format: str | None) -> pd.Series:
     if not time_format:
         _refuse(~text.str.contains(rf"\d{{4}}|{_YEAR_LAST.replace('(', '(?:')}"), text, "has no date with a year")
+    # The general parser would read UTC+1 as POSIX does, as an hour behind.
+    if text.str.contains(_NAMED_OFFSET.replace("(", "(?:"), case=False).any():
+        text = text.str.replace(
+            _NAMED_OFFSET, lambda zone: f"{zone[2]}{zone[3]:0>2}:{zone[4] or '00'}", case=False, regex=True
+        )
     zoned = text.str.contains(_ZONE)
     if zoned.any():
         _refuse(~zoned, text, "has no zone, while others have one. Give all of them a zone, or none")
@@ -74,7 +81,9 @@ def _year_first(text: pd.Series) -> pd.Series:
     """Rewrites dates like 17.01.2020, if the data themselves show which number is the day."""
     if not (year_last := text.str.match(_YEAR_LAST)).any():
         return text
-    first, second, _ = (text[year_last.fillna(False)].str.extract(_YEAR_LAST)[i].astype(int) for i in range(3))
+    first, second, third = (text[year_last.fillna(False)].str.extract(_YEAR_LAST)[i].astype(int) for i in range(3))
+    if third.max() <= 31 and second.max() <= 12 and first.nunique() <= third.nunique():
+        _refuse(year_last, text, "could have its year first or last. Give time_format, such as '%y-%m-%d'")
     day_first = bool((first > 12).any())
     if day_first == (second > 12).any():
         _refuse(year_last, text, "could have its day or its month first. Give time_format, such as '%d/%m/%Y %H:%M'")
@@ -96,6 +105,9 @@ def from_numbers(numbers: FloatArray, timezone: str | None, time_format: str | N
     for pattern, scale in ("%Y%m%d", 1), ("%Y%m%d%H%M", 1e4), ("%Y%m%d%H%M%S", 1e6):
         if not time_format and whole and 1900e4 < typical / scale < 2100e4:
             time_format = pattern
+    if not time_format and whole and 1900e6 < typical < 2100e6:  # with hours; as Unix seconds, these are the 2030s
+        with suppress(BadTimeError):
+            return from_numbers(numbers, timezone, "%Y%m%d%H")
     if time_format:
         return unix_seconds(pd.Series(numbers).astype("Int64").astype("string"), timezone, time_format)
     for unit in "s", "ms", "us", "ns":

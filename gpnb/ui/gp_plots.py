@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from gpnb.arrays import FloatArray
-from gpnb.gp.dense import draw
+from gpnb.gp.matrices import draw
 from gpnb.gp.posterior import Posterior
 from gpnb.ui import style
 

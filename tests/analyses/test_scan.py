@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -157,3 +159,12 @@ def test_a_manifest_with_a_background_run(events, read, tmp_path):
     assert_allclose(
         read(pd.DataFrame(rows, columns=["x", "y", "File", "weight"]), **same).peaks(), read(events, **same).peaks()
     )
+
+
+def test_bracketed_numbers_and_mistakes_in_the_charges(events, read):
+    assert read(events.rename(columns=lambda name: re.sub(r"pmt(.)", r"adc[\1]", name))).pmts[3] == "adc[3]"
+    assert read(events, charge_columns=events.columns[2:4]).pmts == ("pmt0", "pmt1")
+    with pytest.raises(ValueError, match="different names"):
+        read(events, charge_columns=["pmt0", "pmt0"])
+    with pytest.raises(ValueError, match="Flip their sign"):
+        read(events * [1, 1, -1, -1, -1, -1])

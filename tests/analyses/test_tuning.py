@@ -22,7 +22,7 @@ def tuned(scan):
 
 
 def own(scan, peaks=None):
-    return gpnb.OwnScan(peaks or scan.measure, scan.grid.x, scan.grid.y, len(scan.pmts))
+    return gpnb.OwnScan(peaks or scan.measure, scan.grid.x, scan.grid.y, len(scan.pmts), name="run 7")
 
 
 def varied_scan(seed, events=3000):
@@ -153,3 +153,20 @@ def test_evaluations_needed_on_twenty_detectors():
         needed.append([np.append(run.history.index[run.history["value"] < goal], 999)[0] for run in runs])
     assert np.all(np.max(needed, axis=0) <= [4, 12, 75])
     assert np.median(needed, axis=0)[2] <= 50
+
+
+def test_peaks_that_are_measured_anew_each_time(tuned):
+    detector, rng = Detector(), np.random.default_rng(0)
+    grid = detector.grid
+    source = gpnb.OwnScan(lambda c: gpnb.Estimate(rng.normal(detector.peaks(c), 5.5), 5.5), grid.x, grid.y, 8)
+    results = [gpnb.tune_gains(source, earlier=tuned, rng=seed) for seed in range(5)]
+    assert np.median([len(result.study.history) for result in results]) <= 5
+    assert all(result.verdict.ok for result in results)
+    with pytest.raises(ValueError, match="needs a name"):
+        gpnb.tune_gains(source, journal="never written")
+
+
+def test_editing_a_map_leaves_the_scan_alone(scan):
+    loss = scan.loss()
+    scan.peaks()[:] = 0
+    assert scan.loss() == loss

@@ -82,3 +82,11 @@ def test_format_1_resumes(tmp_path, repository):
     history = search(shutil.copy(repository / "tests/stored/journal_format_1.jsonl", tmp_path), "gp")
     assert len(history) == 14
     assert history.loc[1, "value"] == 1.0
+
+
+def test_running_a_cell_again_takes_the_journal_over(tmp_path):
+    old = gpnb.Optimizer(BOX, journal=tmp_path / "run")
+    point = old.ask()
+    assert np.array_equal(gpnb.Optimizer(BOX, journal=tmp_path / "run").ask(), point)
+    with pytest.raises(RuntimeError, match="taken it over"):
+        old.tell(point, 1.0)

@@ -2,6 +2,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -161,3 +162,24 @@ def test_ask_and_tell_takes_rounded_and_own_points():
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         gpnb.minimize(**{"function": bowl, "bounds": BOX} | arguments)
+
+
+@pytest.mark.parametrize("penalty", [1e4, 1e10, 1e300])
+def test_a_penalty_value_does_no_harm(penalty):
+    assert gpnb.minimize(lambda x: penalty if x.sum() > 1 else bowl(x), BOX, 35, rng=0).fun < 1e-3
+
+
+def test_a_search_that_ran_out_of_budget_says_so():
+    assert "under way" in gpnb.least_squares(lambda x: x - 0.2, [(0, 1)] * 20, 15, rng=0).verdict.warnings[0]
+    assert "under way" in gpnb.least_squares(valley, BOX, 6, x0=[-1.2, 1], rng=0).verdict.warnings[0]
+    finished = gpnb.least_squares(lambda x: x - 0.2, [(0, 1)] * 6, rng=0)
+    assert finished.verdict.ok
+    assert finished.fun < 1e-12
+
+
+def test_tell_reads_labels_and_estimates():
+    optimizer = gpnb.Optimizer({"a": (0, 1), "b": (0, 1)})
+    optimizer.tell(pd.Series({"b": 0.9, "a": 0.1}), gpnb.Estimate(1.0, 0.2))
+    optimizer.tell({"a": 0.5, "b": 0.5}, gpnb.Estimate(0.0, np.nan))
+    assert optimizer.study.x == {"a": 0.1, "b": 0.9}
+    assert optimizer.study.history["status"].tolist() == ["ok", "failed"]

@@ -2,7 +2,9 @@ import warnings
 
 import gpytorch
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from iminuit import Minuit
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -174,3 +176,37 @@ def test_bands_and_integrals_cover_on_toys():
         integral_pulls.append((integral.value - np.trapezoid(truth, grid)) / integral.error)
     assert np.mean(np.abs(pulls) < 1) == pytest.approx(0.68, abs=0.03)
     assert np.std(integral_pulls) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    "x", [np.arange(1100.0), (np.random.default_rng(1).uniform(0, 100, (30, 1)) + [0, 0.01, 0.02]).ravel()]
+)
+def test_finds_the_period_of_long_and_of_clustered_series(x):
+    y = np.sin(2 * np.pi * x / 3.37) + 0.3 * np.random.default_rng(0).normal(size=len(x))
+    period = gpnb.GP(gpnb.Periodic()).fit(x, y).params["period"].value
+    assert period == pytest.approx(3.37, rel=0.01)
+
+
+def test_verdict_names_an_amplitude_that_vanished():
+    post = gpnb.GP(gpnb.RBF()).fit(np.linspace(0, 10, 60), np.random.default_rng(2).normal(size=60))
+    assert "fell to zero" in warnings_of(post)
+
+
+def test_data_frames_are_matched_by_column_name():
+    x, y = toy(40, 2)
+    table = pd.DataFrame(x, columns=["a", "b"])
+    post = gpnb.GP(gpnb.RBF()).fit(table, y)
+    assert_allclose(post.predict(table[["b", "a"]]).mean, post.predict(x).mean)
+    with pytest.raises(ValueError, match="no column 'b'"):
+        post.predict(table.rename(columns={"b": "c"}))
+
+
+def test_every_tensor_is_made_on_the_chosen_device():
+    x, y = toy(300, 2)
+    expected = gpnb.GP(gpnb.RBF()).fit(x, y).predict(x).std
+    with torch.device("meta"):  # a tensor made without naming its device lands here, and cannot be computed with
+        post = gpnb.GP(gpnb.RBF(), device="cpu").fit(x, y)
+        assert_allclose(post.predict(x).std, expected)
+        assert post.integrate([0, 0], [1, 1]).error > 0
+    with pytest.raises(ValueError, match="device"):
+        gpnb.GP(gpnb.RBF(), device="abacus")

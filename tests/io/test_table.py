@@ -41,6 +41,7 @@ SPELLINGS = {
     "trailing separator": CLEAN.replace("5\n", "5,\n"),
     "joined files": CLEAN.replace("4.25\n", "4.25\ntime,peak,error\n"),
     "zones": with_times("2020-01-17T11:00+01:00", "2020-01-18T11:30Z"),
+    "named offsets": with_times("2020-01-17 11:00 UTC+1", "2020-01-18 06:30 GMT-0500"),
     "day first": with_times("17.01.2020 10:00", "18.01.2020 11:30"),
     "month first": with_times("1/17/20 10:00 AM", "1/18/20 11:30 AM"),
     "month names": with_times("17 Jan 2020 10:00", "18 Jan 2020 11:30"),
@@ -74,6 +75,7 @@ def test_files_as_people_save_them(read, name):
         (with_times("10:00", "11:30"), "no date"),
         (with_times("2020-01-17", "2020-02-30"), "line 3.*cannot be read"),
         (with_times("0.5", "1.5"), "time_format"),
+        (with_times("20-01-15", "20-01-16"), "year first or last"),
         ("", "no rows of numbers"),
     ],
 )
@@ -136,3 +138,9 @@ def test_real_files_agree_with_pandas(reference_data, name):
     expected, table = pd.read_csv(reference_data / name), gpnb.read_table(reference_data / name)
     for column in expected.select_dtypes("number").filter(regex="^(?!Unnamed)"):
         assert_array_equal(table.numbers(column), expected[column])
+
+
+def test_a_stray_comma_in_another_column_changes_no_number(read):
+    table = read("time\tpeak\terror\tflag\n2020011510\t440.123\t0.5\t1,2\n2020011511\t440.672\t0.512\t3\n")
+    assert_array_equal(table.numbers("peak"), [440.123, 440.672])
+    assert_array_equal(table.times("time"), [1579082400, 1579086000])

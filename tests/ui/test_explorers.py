@@ -73,7 +73,7 @@ def test_every_control_changes_the_picture(name):
 
 
 def test_the_fit_button_moves_the_sliders_to_the_fit():
-    y = np.sin(X) + 0.2 * np.cos(40 * X**2)
+    y = np.sin(X / 2) + 0.2 * (-1) ** np.arange(len(X))
     explorer = PosteriorExplorer(RUN, X, y)
     explorer.controls["fit"].click()
     for name, parameter in gpnb.GP(gpnb.RBF(), mean=0.0).fit(X, y).params.items():

@@ -1,0 +1,117 @@
+"""The posterior of a sparse variational GP. It holds none of the training data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from gpnb.arrays import FloatArray
+from gpnb.gp.inducing import Features
+from gpnb.gp.kernel import Pairs
+from gpnb.gp.matrices import strips
+from gpnb.gp.missed import Missed, correlations
+from gpnb.gp.parameters import Values
+from gpnb.gp.posterior import Conditioned
+from gpnb.gp.solver import Solver
+from gpnb.gp.variational import Belief
+from gpnb.results import Prediction, Verdict
+
+if TYPE_CHECKING:
+    from gpnb.gp.svgp import SVGP
+
+
+@dataclass(eq=False)
+class VariationalSolver(Solver):
+    """The covariance has three parts: that of q, the measured `missed` part, and the kernel's remainder.
+
+    Among the data, the measurement takes the remainder's place. Away from them the remainder grows far beyond its usual
+    size, and counts in full. `level` was taken off y, so that a large constant costs no digits.
+    """
+
+    features: Features
+    belief: Belief
+    missed: Missed
+    level: float
+    values: Values
+    log_likelihood: float
+
+    def _away(self, remainder: Tensor) -> Tensor:
+        """Rises from 0 among the data to 1 away from them."""
+        return remainder / (remainder + 10 * self.missed.remainder + 1e-300)
+
+    def _parts(self, x: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        return ((rows, self.features(x[rows])) for rows in strips(len(x), len(self.features.points), 2**21))
+
+    def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        mean, variance = np.empty((2, len(x)))
+        for rows in strips(len(x), len(self.features.points), 2**21):
+            points = self.features.points.new_tensor(x[rows])
+            phi = self.features(points)
+            remainder = self.features.remainder(points, phi)
+            mean[rows] = (self.belief.mean @ phi).numpy(force=True)
+            variance[rows] = (self.belief.spread(phi).square().sum(0) + self._away(remainder) * remainder).numpy(
+                force=True
+            )
+        return mean + self.level, variance + self.missed.variance
+
+    def weighted_sums(self, x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
+        features, new = self.features, self.features.points.new_tensor
+        points, plain = new(x), new(np.eye(len(x)) if weights is None else weights.T)
+        gated, summed, summed_gated = plain.clone(), 0, 0
+        for rows, phi in self._parts(points):
+            gated[rows] *= self._away(features.remainder(points[rows], phi)).sqrt()[:, None]
+            summed, summed_gated = summed + phi @ plain[rows], summed_gated + phi[: len(features.points)] @ gated[rows]
+        assert isinstance(summed, Tensor) and isinstance(summed_gated, Tensor)
+        spread = self.belief.spread(summed)
+        covariance = spread.T @ spread - summed_gated.T @ summed_gated
+        for rows in strips(len(x), len(x), 2**21):
+            prior = features.kernel.evaluate(features.values, Pairs(points[rows], points, nearby=True))
+            missed = self.missed.variance * correlations(features, points[rows], points) ** self.missed.power
+            covariance += gated[rows].T @ (prior @ gated) + plain[rows].T @ (missed @ plain)
+        mean = self.belief.mean @ summed + self.level * plain.sum(0)
+        return mean.numpy(force=True), ((covariance + covariance.T) / 2).numpy(force=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SparsePosterior(Conditioned):
+    """The result of `SVGP.fit`, from `points` rows. `pulls` are those of a sample of them.
+
+    With a Bernoulli or Poisson likelihood, all methods describe the latent function, except `response`.
+    """
+
+    prior: "SVGP"
+    solver: VariationalSolver
+    points: int
+    pulls: FloatArray
+    errors: Values
+    complete: bool
+    checks: Verdict
+
+    @property
+    def inducing_points(self) -> FloatArray:
+        return self.solver.features.points.numpy(force=True).copy()
+
+    @property
+    def support(self) -> FloatArray:
+        return self.inducing_points
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.checks
+
+    def response(self, x: ArrayLike) -> Prediction:
+        """The expected measurement: a probability, or a rate per unit of exposure. Otherwise the same as `predict`."""
+        return self.prior.likelihood.response(self.predict(x))
+
+    def _error(self, name: str) -> FloatArray:
+        return self.errors[name]
+
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        yield "points", f"{self.points:,}"
+        yield "inducing points", str(len(self.support))
+        yield "ELBO", f"{self.log_likelihood:.2f}"
+        shown = self.params.items()
+        yield from ((name, repr(value)) for name, value in shown if name != "noise" or self.prior.likelihood.direct)

@@ -1,0 +1,287 @@
+"""The stages of an SVGP fit.
+
+1. An exact GP on a small sample gives the hyperparameters.
+2. Inducing points are added until the approximation no longer matters, or their limit is reached.
+3. Minibatch training follows where it pays: if the points are too few, or the likelihood is not Gaussian.
+4. Passes over all the data give q. For Gaussian data one is enough.
+5. The residuals show what was missed. If that matters and points are to spare, shorter length scales are tried.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from tqdm.auto import tqdm
+
+from gpnb.arrays import FloatArray, read_only
+from gpnb.gp import fitting
+from gpnb.gp.checks import pull_warnings
+from gpnb.gp.data import Data
+from gpnb.gp.device import Device
+from gpnb.gp.inducing import Features, choose_points
+from gpnb.gp.likelihoods import Gaussian
+from gpnb.gp.missed import Missed, measure_missed
+from gpnb.gp.parameters import Role, Values
+from gpnb.gp.search_space import SearchSpace
+from gpnb.gp.solver import Problem
+from gpnb.gp.sparse import SparsePosterior, VariationalSolver
+from gpnb.gp.stream import Batch, Stream
+from gpnb.gp.training import train
+from gpnb.gp.variational import Belief, Pass, one_pass, pieces, settle
+from gpnb.results import Verdict
+
+if TYPE_CHECKING:
+    from gpnb.gp.svgp import SVGP
+O = {k: float(v) for k, v in (kv.split("=") for kv in os.environ.get("OPT", "").split())}.get
+
+#: Up to this many points, nothing is sampled, and each may become an inducing point.
+SMALL = 2500
+#: The most inducing points that are chosen unasked.
+CAP = 1024
+EXACT_SAMPLE, WORKING_SAMPLE, NEIGHBOUR_SAMPLE = int(O("es", 800)), 20_000, 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A whole model. `enough` says whether the inducing points suffice, as the kernel sees it."""
+
+    features: Features
+    enough: bool
+    found: Pass
+    converged: bool
+    missed: Missed
+
+
+class SparseFit:
+    def __init__(self, prior: "SVGP", stream: Stream, rng: np.random.Generator, progress: bool) -> None:
+        self.prior, self.rng, self.progress, self.device = prior, rng, progress, Device(prior.device)
+        self.likelihood, self.gaussian = prior.likelihood, isinstance(prior.likelihood, Gaussian)
+        sample = stream.sample(WORKING_SAMPLE, rng)
+        if len(sample) < 2:
+            raise ValueError("There are fewer than two rows without a missing value.")
+        if not self.likelihood.direct and np.ptp(sample.y) == 0:
+            raise ValueError(
+                f"All of {len(sample)} sampled rows have y = {sample.y[0]:g}, so there is nothing to learn."
+            )
+        prior.kernel.check_inputs(sample.x.shape[1])
+        rough, errors = self.likelihood.as_gaussian(sample.y, sample.errors)
+        self.level = float(np.mean(rough - sample.offset)) if prior.mean is None else 0.0
+        self.stream = replace(stream, known_mean=lambda x: stream.known_mean(x) + self.level)
+        order = rng.permutation(len(sample))
+        self.sample = replace(sample, offset=sample.offset + self.level).take(order)
+        #: The sample as Gaussian data, whatever the likelihood.
+        self.rough = replace(self.sample, y=rough[order], errors=errors[order])
+        self.small = len(stream) <= SMALL
+        self.most = prior.inducing or (SMALL if self.small else CAP)
+
+    def _as_data(self, size: int) -> Data:
+        rows = self.rough.take(slice(size))
+        return Data(rows.x, rows.y - rows.offset, rows.errors)
+
+    def _features(self, values: Values) -> tuple[Features, bool]:
+        pool, tensors = self.rough.take(slice(max(4096, 6 * self.most))), self.device.tensors(values)
+        scatter = pool.errors + values["noise"] ** 2
+        if not scatter.all():
+            raise ValueError("An SVGP needs some scatter in every point. Give yerr or noise.")
+        # With few points, precision is cheap. A given number is filled up, until rounding would spoil it.
+        tolerance = 0.0 if self.prior.inducing else 1e-4 if self.small else 0.02
+        points = self.device.tensor(pool.x)
+        stands_for = len(self.stream) / (len(self.sample) + self.sample.dropped) * len(self.sample) / len(pool)
+        rows, enough = choose_points(
+            self.prior.kernel, tensors, points, stands_for / scatter, self.most, tolerance, self.rng
+        )
+        return Features(self.prior.kernel, tensors, points[rows.tolist()], self.prior.mean is None), enough
+
+    def _on_sample(self, features: Features) -> Pass:
+        start = None
+        if not self.gaussian:
+            start = one_pass(features, Gaussian(), [self.rough], None).belief
+        return settle(features, self.likelihood, lambda: [self.sample], start)[0]
+
+    def _residuals(self, features: Features, belief: Belief, batch: Batch) -> FloatArray:
+        """Rows of y less the fit, q's variance, and yerr² + noise²."""
+        parts = []
+        for x, y, scatter, offset in pieces(features, batch):
+            phi = features(x)
+            parts.append(torch.stack([y - offset - belief.mean @ phi, belief.spread(phi).square().sum(0), scatter]))
+        return torch.cat(parts, dim=1).numpy(force=True)
+
+    def _with_refitted_noise(self, features: Features, space: SearchSpace) -> Features:
+        """The noise that suits the leave-one-out residuals of the working sample, which include what the fit misses."""
+        if not self.gaussian or "noise" not in space.names or (self.small and self.prior.inducing is None):
+            return features
+        part = self.sample.take(slice(max(5000, len(self.stream) // 50)))
+        residuals, variances, scatter = self._residuals(
+            features, one_pass(features, self.likelihood, [part], None).belief, part
+        )
+        inflation = 1 / np.maximum(1 - variances / scatter, 1e-3)
+
+        def cost(log_noise: float) -> float:
+            total = part.errors + np.exp(2 * log_noise)
+            return float(np.sum(residuals**2 * inflation / total + np.log(total)))
+
+        limits = [np.log(space.values(u)["noise"]) for u in (space.lower, space.upper)]
+        noise = np.exp(minimize_scalar(cost, bounds=limits).x)
+        return replace(features, values={**features.values, "noise": self.device.tensor(noise)})
+
+    def _chunks(self) -> Iterator[Batch]:
+        with tqdm(
+            total=len(self.stream), disable=not self.progress, leave=False, delay=1, unit=" rows", unit_scale=True
+        ) as bar:
+            for batch in self.stream.chunks():
+                yield batch
+                bar.update(len(batch) + batch.dropped)
+
+    def _stage(self, features: Features, enough: bool) -> Stage:
+        start = None if self.gaussian else self._on_sample(features).belief
+        found, converged = settle(features, self.likelihood, self._chunks, start)
+        neighbours = (
+            self.sample
+            if found.interrupted
+            else self.stream.sample(NEIGHBOUR_SAMPLE * 4 // max(4, self.sample.x.shape[1]), self.rng)
+        )
+        return Stage(
+            features,
+            enough,
+            found,
+            converged,
+            measure_missed(features, found.belief, self.likelihood, neighbours, self.rng),
+        )
+
+    def _stopgap(self, features: Features, enough: bool) -> Stage:
+        """After an interrupt: a model of the working sample alone."""
+        found = replace(self._on_sample(features), interrupted=True)
+        return Stage(
+            features,
+            enough,
+            found,
+            True,
+            measure_missed(features, found.belief, self.likelihood, self.sample, self.rng),
+        )
+
+    def condition(self, values: Values) -> SparsePosterior:
+        return self._result(
+            self._stage(*self._features(values)), {name: np.zeros_like(v) for name, v in values.items()}, False
+        )
+
+    def learn(self) -> SparsePosterior:
+        problem = Problem(
+            self.prior.kernel,
+            self._as_data(SMALL if self.small and self.gaussian else EXACT_SAMPLE),
+            self.prior.mean is None,
+            self.device,
+        )
+        # Rough values scatter more than they say, whatever the likelihood.
+        with_noise = [
+            replace(p, setting=None) if p.name == "noise" and not self.likelihood.direct else p
+            for p in self.prior.parameters
+        ]
+        first, solver = fitting.fit(problem, SearchSpace(with_noise, problem.data, problem.unknown_mean))
+        space = SearchSpace(self.prior.parameters, problem.data, problem.unknown_mean)
+        values = space.values(space.coordinates(solver.values))
+        features, enough = self._features(values)
+        stage, changed = None, False
+        try:
+            if self._training_pays(features, enough):
+                start = one_pass(features, Gaussian(), [self.rough.take(slice(4096))], None).belief
+                (features, interrupted), changed = (
+                    train(features, start, space, self.stream, not enough, self.rng, self.progress),
+                    True,
+                )
+                if interrupted:
+                    raise KeyboardInterrupt
+                if enough:
+                    features, enough = self._features(_arrays(features))
+            stage = self._stage(self._with_refitted_noise(features, space), enough)
+            for stage in self._finer(stage, space):  # noqa: B020  (an interrupt keeps the last one)
+                changed = True
+        except KeyboardInterrupt:
+            stage = (
+                replace(stage, found=replace(stage.found, interrupted=True))
+                if stage
+                else self._stopgap(features, enough)
+            )
+        errors = {name: np.zeros_like(value) + (np.nan if name in space.names else 0) for name, value in values.items()}
+        if not changed and len(space):
+            u = first.optima[0].u
+            flat = np.sqrt(np.diagonal(np.linalg.pinv(solver.information(space, u)))) * space.stretch(u)
+            errors |= {
+                name: np.array(np.where(space.at_bounds(u), np.nan, flat)[place])
+                for name, place in space.places.items()
+            }
+        return self._result(stage, errors, "noise" in space.names)
+
+    def _training_pays(self, features: Features, enough: bool) -> bool:
+        """A batch shows an approximation error only if that is not far below the noise."""
+        if not self.gaussian or enough:
+            return not self.gaussian
+        x, _, scatter, _ = next(pieces(features, self.sample.take(slice(-2048, None))))
+        return bool((features.remainder(x, features(x)) / scatter).mean() > O("pay", 0.1))
+
+    def _finer(self, stage: Stage, space: SearchSpace) -> Iterator[Stage]:
+        """The small sample cannot have shown detail that is far below the noise."""
+        lengths = [parameter.name for parameter in space.free if parameter.role is Role.LENGTH]
+        while lengths and stage.enough and not stage.found.interrupted and not self.small:
+            if not (stage.missed.seen and stage.missed.variance > 0.25 * stage.missed.statistical):
+                return
+            values = _arrays(stage.features)
+            features, enough = self._features(values | {name: 0.7 * values[name] for name in lengths})
+            finer = self._stage(self._with_refitted_noise(features, space), enough)
+            if finer.found.interrupted:
+                raise KeyboardInterrupt
+            if finer.missed.variance + finer.missed.statistical > stage.missed.variance + stage.missed.statistical:
+                return
+            yield (stage := finer)
+
+    def _result(self, stage: Stage, errors: Values, noise_was_fitted: bool) -> SparsePosterior:
+        found, missed, values, pulls = stage.found, stage.missed, _arrays(stage.features), np.empty(0)
+        if self.gaussian:
+            residuals, variances, scatter = self._residuals(
+                stage.features, found.belief, self.sample.take(slice(SMALL))
+            )
+            pulls = residuals / np.sqrt(np.maximum(scatter - variances, 1e-6 * scatter))
+            if noise_was_fitted and missed.seen:  # it had absorbed the missed part, which now counts in the band
+                values["noise"] = np.sqrt(np.maximum(values["noise"] ** 2 - missed.variance, values["noise"] ** 2 / 10))
+        solver = VariationalSolver(stage.features, found.belief, missed, self.level, values, found.elbo)
+        verdict = self._verdict(stage, pulls)
+        return SparsePosterior(self.prior, solver, found.rows, read_only(pulls), errors, not found.interrupted, verdict)
+
+    def _verdict(self, stage: Stage, pulls: FloatArray) -> Verdict:
+        found, missed, count = stage.found, stage.missed, len(stage.features.points)
+        warnings, notes = list(pull_warnings(pulls)) if len(pulls) else [], []
+        if found.interrupted:
+            warnings.insert(
+                0, f"The fit was interrupted. This model rests on {found.rows:,} of {len(self.stream):,} rows."
+            )
+        if not stage.converged:
+            warnings.append("The variational fit did not converge. Check for a class or a region without any counts.")
+        widening = np.sqrt(1 + missed.variance / missed.statistical)
+        if widening > 1.2 and not stage.enough:
+            limit = "" if self.prior.inducing else ", the most that are chosen unasked,"
+            warnings.append(
+                f"{count} inducing points{limit} are too few: the fit misses about {missed.variance**0.5:.2g} of the function. "
+                f"The band allows for that, and is {widening:.1f} times as wide. Raise inducing= for more precision."
+            )
+        elif widening > 1.2 and missed.seen:
+            warnings.append(
+                f"The residuals have structure of about {missed.variance**0.5:.2g} that the kernel cannot follow. "
+                "The band allows for that. A rougher kernel (Matern) may do better."
+            )
+        elif not stage.enough and not self.prior.inducing:
+            notes.append(f"The number of inducing points is at its cap of {count}. The band allows for what they miss.")
+        if self.likelihood.direct and missed.unevenness > 1.7 and not self.small:
+            warnings.append(
+                f"The scatter varies by a factor of {missed.unevenness:.1f} from place to place, so the band is too narrow "
+                "where it is large. Give each point's yerr."
+            )
+        if found.dropped:
+            notes.append(f"{found.dropped} row(s) with a missing value were left out.")
+        return Verdict(tuple(warnings), tuple(notes))
+
+
+def _arrays(features: Features) -> dict[str, FloatArray]:
+    return {name: value.numpy(force=True) for name, value in features.values.items()}
