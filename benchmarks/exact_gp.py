@@ -4,7 +4,6 @@ Every fit runs in a process of its own, on one thread, after a warm-up on 50 poi
 on standardised data, float64, a Cholesky factor, analytic gradients and L-BFGS-B. gpnb gets no start.
 """
 
-import sys
 import time
 
 import numpy as np
@@ -82,22 +81,25 @@ def timed(fit, size, inputs, kernel):
     return time.perf_counter() - start, float(log_likelihood)
 
 
-def rows(sizes):
-    for size in sizes:
-        for inputs, kernel in (1, "RBF"), (1, "Matérn 5/2"), (4, "RBF"), (4, "Matérn 5/2"):
-            fits = fit_gpnb, fit_sklearn, fit_george, fit_gpytorch
-            seconds, heights = np.array([in_own_process(timed, fit, size, inputs, kernel) for fit in fits]).T
-            times = [f"{value:.2f}" for value in seconds]
-            yield (
-                size,
-                inputs,
-                kernel,
-                *times,
-                f"{seconds[1:].min() / seconds[0]:.1f}",
-                f"{heights[0] - heights[1:].max():+.4f}",
-            )
+CASES = [(size, inputs, kernel) for size in (300, 2000) for inputs in (1, 4) for kernel in ("RBF", "Matérn 5/2")]
+CASES += [(5000, 1, "RBF"), (5000, 4, "RBF")]
+
+
+def rows(cases):
+    for size, inputs, kernel in cases:
+        fits = fit_gpnb, fit_sklearn, fit_george, fit_gpytorch
+        seconds, heights = np.array([in_own_process(timed, fit, size, inputs, kernel) for fit in fits]).T
+        times = [f"{value:.2f}" for value in seconds]
+        yield (
+            size,
+            inputs,
+            kernel,
+            *times,
+            f"{seconds[1:].min() / seconds[0]:.1f}",
+            f"{heights[0] - heights[1:].max():+.4f}",
+        )
 
 
 if __name__ == "__main__":
     header = "points", "inputs", "kernel", "gpnb, s", "scikit-learn", "george", "GPyTorch", "speed-up", "Δ log L"
-    print_table(header, rows([int(size) for size in sys.argv[1:]] or [300, 2000, 5000]))
+    print_table(header, rows(CASES))

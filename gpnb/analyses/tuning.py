@@ -76,7 +76,7 @@ def _until_settled(search: Method) -> Method:
         one_sigma = len(history.bounds) * np.mean(errors**2) / len(errors)
         negligible = (0.1 * one_sigma or TOLERANCE * history.losses.min()) + 1e-12 * history.losses[0]
         # Peaks that are measured anew each time always promise a little more. One step that small is the last.
-        settled = proposal.gain < negligible or 0 < history.memo.get("promised", 0) < 8 * one_sigma
+        settled = proposal.gain < negligible or 0 < history.memo.get("promised", 0) < 20 * one_sigma
         return replace(proposal, gain=0.0) if settled else proposal
 
     return propose

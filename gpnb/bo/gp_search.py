@@ -62,11 +62,10 @@ def _global_rows(history: History) -> IntArray:
 def _local_rows(history: History) -> IntArray | None:
     """The points around the best one, if it is their turn and they differ by more than noise."""
     size, best = len(history.bounds), history.points[history.losses.argmin()]
-    if len(history) % 2 == 0 or len(history) < 4 * size:
+    count = min(int(0.65 * (size + 1) * (size + 2)) + 5, MAX_POINTS)  # a third more than a quadratic needs
+    if len(history) % 2 == 0 or len(history) < min(count, 7 * size):
         return None
-    rows = np.argsort(np.linalg.norm(history.points - best, axis=1))[
-        : min(int(0.65 * (size + 1) * (size + 2)) + 5, MAX_POINTS)
-    ]
+    rows = np.argsort(np.linalg.norm(history.points - best, axis=1))[:count]
     noise = np.hypot(np.median(history.loss_errors[rows]), history.memo.get("local", {}).get("noise", 0.0))
     stale = len(history) % 16 == 1  # without a new local fit now and then, a wrong noise would shut these steps off
     return (

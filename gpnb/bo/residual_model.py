@@ -16,6 +16,8 @@ from gpnb.gp.formulas import RBF
 _LENGTHS = (4.0, 2.0, 1.0, 0.5, 0.25)
 # Variances, relative to that of the linear part.
 _CURVATURES = (1e-4, 1e-2, 1.0, 1e2)
+#: Over a shorter step than this, in the unit cube, noise would spoil known slopes and not improve them.
+_SHORT_STEP = 0.02
 _NOISES = (1e-13, 1e-9, 1e-6, 1e-4, 1e-2)
 
 
@@ -56,6 +58,8 @@ class ResidualModel:
         if count <= len(centre) + 1:  # a plane passes through any such points, so they say nothing of curvature
             options = [option for option in options if option[1:4] == (1.0, 1e-2, 1e-13)]
         _, length, curvature, noise, scale = min(options)
+        if slopes.any() and count <= len(centre) + 1:
+            noise = (_SHORT_STEP / radius) ** 2
         matrix = _covariance(nodes, nodes, length, curvature) + noise * (1 + curvature * length**2) * np.eye(count)
         system = np.block([[matrix, np.ones((count, 1))], [np.ones((1, count)), np.zeros((1, 1))]])
         weights = np.linalg.solve(system, np.vstack([rest, np.zeros(rest.shape[1])]))

@@ -6,7 +6,7 @@ feature, 1, whose weight has a flat prior.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,11 @@ from gpnb.arrays import FloatArray, IntArray
 from gpnb.gp.kernel import Kernel, Pairs
 
 
+def solve_lower(factor: Tensor, columns: Tensor) -> Tensor:
+    """factor⁻¹ columns. From the right, since LAPACK would otherwise copy the columns into its own order."""
+    return torch.linalg.solve_triangular(factor.T, columns.T, upper=True, left=False).T
+
+
 @dataclass(frozen=True, eq=False)
 class Features:
     kernel: Kernel
@@ -24,11 +29,13 @@ class Features:
     points: Tensor
     unknown_mean: bool
     jitter: float = 1e-11
+    #: The precision of the features. L is always float64.
+    dtype: torch.dtype = torch.float64
 
     @cached_property
     def factor(self) -> Tensor:
         """L, with a last row for an unknown mean."""
-        matrix = self.kernel.evaluate(self.values, Pairs(self.points, self.points))
+        matrix = self.kernel.evaluate(self.values, Pairs(self.points, self.points, nearby=self.points.requires_grad))
         factor = torch.linalg.cholesky(matrix + torch.diag(self.jitter * matrix.diagonal() + 1e-300))
         return torch.block_diag(factor, factor.new_ones(1, 1)) if self.unknown_mean else factor
 
@@ -38,21 +45,22 @@ class Features:
 
     def cross(self, x: Tensor) -> Tensor:
         """K(Z, x), with a last row of ones for an unknown mean."""
-        matrix = self.kernel.evaluate(self.values, Pairs(self.points, x, nearby=True))
+        matrix = self.kernel.evaluate(self.values, Pairs(self.points, x, nearby=True, dtype=self.dtype))
         return torch.cat([matrix, torch.ones_like(matrix[:1])]) if self.unknown_mean else matrix
 
-    def whiten(self, cross: Tensor) -> Tensor:
-        # From the right, since LAPACK would otherwise copy the matrix into its own order.
-        return torch.linalg.solve_triangular(self.factor.T, cross.T, upper=True, left=False).T
-
     def __call__(self, x: Tensor) -> Tensor:
-        return self.whiten(self.cross(x))
+        return solve_lower(self.factor.to(self.dtype), self.cross(x).to(self.dtype))
 
     def prior_variance(self, x: Tensor) -> Tensor:
         return self.kernel.evaluate(self.values, Pairs(x, x, diagonal=True))
 
     def remainder(self, x: Tensor, phi: Tensor) -> Tensor:
         return (self.prior_variance(x) - phi[: len(self.points)].square().sum(0)).clamp_min(0)
+
+    def quickest(self, x: Tensor) -> "Features":
+        """In float32, which is twice as fast, if at the typical points x the remainder is far above its rounding."""
+        coarse = (self.remainder(x, self(x)) / self.prior_variance(x)).median() > 1e-6
+        return replace(self, dtype=torch.float32) if coarse else self
 
 
 def choose_points(

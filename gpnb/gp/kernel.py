@@ -22,13 +22,15 @@ from gpnb.gp.parameters import PER_INPUT, SCALES, Fixed, Parameter, Role, Values
 class Pairs:
     """Points `a` (n, d) and `b` (m, d): all n × m pairs, or the n pairs on the `diagonal`.
 
-    `nearby` promises that all points lie within some thousand length scales, which allows quicker distances.
+    `nearby` promises that all points lie within some thousand length scales, which allows quicker distances,
+    of the precision `dtype`.
     """
 
     a: Tensor
     b: Tensor
     diagonal: bool = False
     nearby: bool = False
+    dtype: torch.dtype = torch.float64
 
     def sides(self, origin: Any = None) -> tuple[Tensor, Tensor]:
         """Both sets of points, relative to `origin`, shaped to broadcast to (d, n, m) or (d, n)."""
@@ -47,7 +49,9 @@ class Pairs:
         a, b = ((x - self.a[0].detach()) / lengthscale for x in (self.a, self.b))
         # a² − 2ab + b² as a single matrix product.
         left = torch.column_stack([-2 * a, a.square().sum(1), torch.ones_like(a[:, 0])])
-        return left @ torch.column_stack([b, torch.ones_like(b[:, 0]), b.square().sum(1)]).T
+        return left.to(self.dtype) @ torch.column_stack([b, torch.ones_like(b[:, 0]), b.square().sum(1)]).T.to(
+            self.dtype
+        )
 
 
 def over_inputs(terms: Tensor, weights: Tensor) -> Tensor:

@@ -19,9 +19,9 @@ from gpnb.gp.likelihoods import Likelihood
 from gpnb.gp.stream import Batch
 from gpnb.gp.variational import Belief, pieces
 
-BLOCK, MAX_BLOCKS = 96, 768
+BLOCK, MAX_BLOCKS, GROUP = 96, 192, 16
 #: The missed part is taken to be correlated like the kernel to a power: a shorter-ranged kernel, whatever its kind.
-POWERS = 2 ** np.arange(1, 12)
+POWERS = 2 ** np.arange(1, 11)
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,23 @@ def correlations(features: Features, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _neighbourhoods(features: Features, batch: Batch, rng: np.random.Generator) -> IntArray:
-    """Disjoint blocks of rows that lie close together as the kernel sees it: leaves of a balanced tree."""
+    """Rows as (blocks, cells, rows), close together as the kernel sees it: branches and leaves of a balanced tree.
+
+    The rows of a cell count as one point. That brings in many more pairs, while cells are small against the spacing of
+    the inducing points.
+    """
     x, spreads = (
         features.points.new_tensor(batch.x[:: 1 + len(batch) // 50]),
         batch.x[:: 1 + len(batch) // 5000].std(axis=0),
     )
     nudged = [correlations(features, x, x + x.new_tensor(step)).diagonal().mean() for step in np.diag(0.05 * spreads)]
     weights = np.sqrt(1 - torch.stack(nudged).numpy(force=True)) / np.where(spreads > 0, spreads, 1)
-    count = 2 ** max(int(np.log2(len(batch) / BLOCK)), 0)
-    size = len(batch) // count
-    rows = np.arange(size * count) * len(batch) // (size * count)
-    order = KDTree((batch.x[rows] - batch.x[0]) * weights, leafsize=size, compact_nodes=False).indices
-    return rows[order].reshape(count, size)[rng.permutation(count)[:MAX_BLOCKS]]
+    depth = max(int(np.log2(len(batch) / BLOCK)), 0)
+    merged = 2 ** int(np.clip(np.log2(len(batch) / (100 * len(features.points))), 0, min(4, depth)))
+    count, cells = 2**depth // merged, len(batch) // 2**depth
+    rows = np.arange(count * cells * merged) * len(batch) // (count * cells * merged)
+    tree = KDTree((batch.x[rows] - batch.x[0]) * weights, leafsize=merged if merged > 1 else cells, compact_nodes=False)
+    return rows[tree.indices].reshape(count, cells, merged)[rng.permutation(count)[:MAX_BLOCKS]]
 
 
 def measure_missed(
@@ -75,30 +80,49 @@ def measure_missed(
         float(belief.spread(phi).square().sum(0).mean()),
     )
 
-    sums, absorbed, scatters = [], [], []
-    for number, rows in enumerate(blocks):
-        x, y, scatter, offset = next(pieces(features, batch.take(rows)))
-        cross = features.cross(x)
-        _, slope, precision = likelihood.sites(y, scatter, weights @ cross + offset, torch.full_like(y, statistical))
-        shapes = [correlations(features, x, x).fill_diagonal_(0).square()]
-        for _ in POWERS[1:]:
-            shapes.append(shapes[-1].square().masked_fill_(shapes[-1] < 1e-20, 0))
-        shapes.append(shapes[-1].square())
-        stacked = torch.stack(shapes)
-        products, norms = (stacked[:-1] @ slope) @ slope, (stacked[1:] @ precision) @ precision
-        sums.append(torch.stack([products, norms]))
-        scatters.append((slope.square() / precision).mean())
-        if number < 24:  # the fit has absorbed some of the noise, which lowers the products by q's covariance
-            shared = belief.spread(features.whiten(cross)) * precision
-            absorbed.append((stacked[:-1] * (shared.T @ shared)).sum((1, 2)))
+    x, y, scatter, offset = map(torch.cat, zip(*pieces(features, batch.take(blocks.ravel())), strict=True))
+    quick = features.quickest(spread_out)
+    fitted = torch.cat([weights.to((cross := quick.cross(part)).dtype) @ cross for part in x.split(1024)])
+    _, slope, precision = likelihood.sites(y, scatter, fitted + offset, torch.full_like(y, statistical))
+    scatters = (slope.square() / precision).view(len(blocks), -1).mean(1)
+    x, slope, precision = (
+        x.view(*blocks.shape, -1).mean(2),
+        slope.view(blocks.shape).sum(2),
+        precision.view(blocks.shape).sum(2),
+    )
 
-    products, norms = torch.stack(sums).numpy(force=True).transpose(1, 0, 2)
-    few = len(absorbed)
-    products = products + norms * torch.stack(absorbed).sum(0).numpy(force=True) / (norms[:few].sum(axis=0) + 1e-300)
-    total = norms.sum(axis=0) + 1e-300
-    variances, errors = products.sum(axis=0) / total, np.sqrt(2 / total)
-    best = int(np.argmax(variances / errors))
-    low, high = np.sqrt(np.quantile(torch.stack(scatters).numpy(force=True), [0.1, 0.9]))
-    seen = bool(variances[best] > 4 * errors[best])
-    variance = variances[best] if seen else min(remainder, max(variances[best], 0) + errors[best])
-    return Missed(float(variance), int(POWERS[best]), seen, remainder, statistical, float(high / max(low, 1e-300)))
+    # Sums over pairs of neighbours, weighted by each power of their correlation. Under the model, the products of
+    # their scaled residuals average to (variance · correlation − q's covariance) · both precisions.
+    products, norms, absorbed, pairs = np.zeros((4, len(POWERS)))
+    for first in range(0, len(blocks), GROUP):
+        group = slice(first, first + GROUP)
+        shape = torch.stack([correlations(features, block, block).fill_diagonal_(0) for block in x[group]]).square_()
+        if not first:  # q's covariance costs m² a point, so one group stands for all
+            spreads = [
+                belief.spread(features(block)) * scale for block, scale in zip(x[group], precision[group], strict=True)
+            ]
+            shared = torch.stack([spread.T @ spread for spread in spreads])
+        for i in range(len(POWERS)):
+            products[i] += float(torch.einsum("bi,bij,bj->", slope[group], shape, slope[group]))
+            taken = 0.0 if first else float((shape * shared).sum())
+            shape.square_().clamp_min_(1e-100)  # subnormal numbers are slow
+            norm = float(torch.einsum("bi,bij,bj->", precision[group], shape, precision[group]))
+            pairs[i] += float(shape.sum())
+            norms[i], absorbed[i] = norms[i] + norm, absorbed[i] + taken / (norm + 1e-300)
+
+    variances, errors = products / (norms + 1e-300) + absorbed.clip(0, statistical), np.sqrt(2 / (norms + 1e-300))
+    best = int(
+        np.argmax(np.where(pairs >= min(1000, pairs[0]), variances / errors, -np.inf))
+    )  # a few pairs prove nothing
+    low, high = np.sqrt(np.quantile(scatters.numpy(force=True), [0.1, 0.9]))
+    found, error = max(variances[best], 1e-300), errors[best]
+    # What stands out of the noise counts, fading in from 2.5σ. Otherwise the kernel's remainder does, if it is possible.
+    variance = max(found * (1 - min(2.5 * error / found, 1) ** 4), min(remainder, found + error))
+    return Missed(
+        float(variance),
+        int(POWERS[best]),
+        bool(found > 4 * error),
+        remainder,
+        statistical,
+        float(high / max(low, 1e-300)),
+    )

@@ -38,39 +38,47 @@ class VariationalSolver(Solver):
     values: Values
     log_likelihood: float
 
-    def _away(self, remainder: Tensor) -> Tensor:
-        """Rises from 0 among the data to 1 away from them."""
-        return remainder / (remainder + 10 * self.missed.remainder + 1e-300)
-
-    def _parts(self, x: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        return ((rows, self.features(x[rows])) for rows in strips(len(x), len(self.features.points), 2**21))
-
-    def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
-        mean, variance = np.empty((2, len(x)))
+    def _parts(self, x: FloatArray) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor, Tensor]]:
+        """Strip by strip: the features, q's variance, the missed one, the remainder, and its share that counts."""
         for rows in strips(len(x), len(self.features.points), 2**21):
             points = self.features.points.new_tensor(x[rows])
             phi = self.features(points)
-            remainder = self.features.remainder(points, phi)
-            mean[rows] = (self.belief.mean @ phi).numpy(force=True)
-            variance[rows] = (self.belief.spread(phi).square().sum(0) + self._away(remainder) * remainder).numpy(
-                force=True
+            statistical, remainder = self.belief.spread(phi).square().sum(0), self.features.remainder(points, phi)
+            # A fit misses most at the edges, where it is least certain, and between the inducing points.
+            shape = (statistical / self.missed.statistical + remainder / (self.missed.remainder + 1e-300)) / 2
+            missed = self.missed.variance * shape.clamp_max(10)
+            yield (
+                rows,
+                phi,
+                statistical,
+                missed,
+                remainder,
+                remainder / (remainder + 10 * self.missed.remainder + 1e-300),
             )
-        return mean + self.level, variance + self.missed.variance
+
+    def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        mean, variance = np.empty((2, len(x)))
+        for rows, phi, statistical, missed, remainder, share in self._parts(x):
+            mean[rows] = (self.belief.mean @ phi).numpy(force=True)
+            variance[rows] = (statistical + missed + share * remainder).numpy(force=True)
+        return mean + self.level, variance
 
     def weighted_sums(self, x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
         features, new = self.features, self.features.points.new_tensor
         points, plain = new(x), new(np.eye(len(x)) if weights is None else weights.T)
-        gated, summed, summed_gated = plain.clone(), 0, 0
-        for rows, phi in self._parts(points):
-            gated[rows] *= self._away(features.remainder(points[rows], phi)).sqrt()[:, None]
-            summed, summed_gated = summed + phi @ plain[rows], summed_gated + phi[: len(features.points)] @ gated[rows]
-        assert isinstance(summed, Tensor) and isinstance(summed_gated, Tensor)
+        of_missed, of_remainder = plain.clone(), plain.clone()
+        summed, explained = plain.new_zeros(2, len(self.belief.mean), plain.shape[1])
+        for rows, phi, _, missed, _, share in self._parts(x):
+            of_missed[rows] *= missed.sqrt()[:, None]
+            of_remainder[rows] *= share.sqrt()[:, None]
+            summed += phi @ plain[rows]
+            explained += phi * features.prior_precision[:, None] @ of_remainder[rows]
         spread = self.belief.spread(summed)
-        covariance = spread.T @ spread - summed_gated.T @ summed_gated
+        covariance = spread.T @ spread - explained.T @ explained
         for rows in strips(len(x), len(x), 2**21):
             prior = features.kernel.evaluate(features.values, Pairs(points[rows], points, nearby=True))
-            missed = self.missed.variance * correlations(features, points[rows], points) ** self.missed.power
-            covariance += gated[rows].T @ (prior @ gated) + plain[rows].T @ (missed @ plain)
+            shape = correlations(features, points[rows], points) ** self.missed.power
+            covariance += of_remainder[rows].T @ (prior @ of_remainder) + of_missed[rows].T @ (shape @ of_missed)
         mean = self.belief.mean @ summed + self.level * plain.sum(0)
         return mean.numpy(force=True), ((covariance + covariance.T) / 2).numpy(force=True)
 
@@ -89,6 +97,7 @@ class SparsePosterior(Conditioned):
     errors: Values
     complete: bool
     checks: Verdict
+    input_names: tuple[str, ...]
 
     @property
     def inducing_points(self) -> FloatArray:

@@ -3,11 +3,11 @@
 1. An exact GP on a small sample gives the hyperparameters.
 2. Inducing points are added until the approximation no longer matters, or their limit is reached.
 3. Minibatch training follows where it pays: if the points are too few, or the likelihood is not Gaussian.
-4. Passes over all the data give q. For Gaussian data one is enough.
-5. The residuals show what was missed. If that matters and points are to spare, shorter length scales are tried.
+4. For Gaussian data that need no training, a larger sample corrects the length scales.
+5. Passes over all the data give q. For Gaussian data one is enough.
+6. The residuals show what was missed, and the band allows for it.
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -22,12 +22,13 @@ from gpnb.gp import fitting
 from gpnb.gp.checks import pull_warnings
 from gpnb.gp.data import Data
 from gpnb.gp.device import Device
+from gpnb.gp.formulas import Matern
 from gpnb.gp.inducing import Features, choose_points
 from gpnb.gp.likelihoods import Gaussian
 from gpnb.gp.missed import Missed, measure_missed
 from gpnb.gp.parameters import Role, Values
 from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import Problem
+from gpnb.gp.solver import ExactSolver, Problem
 from gpnb.gp.sparse import SparsePosterior, VariationalSolver
 from gpnb.gp.stream import Batch, Stream
 from gpnb.gp.training import train
@@ -36,13 +37,13 @@ from gpnb.results import Verdict
 
 if TYPE_CHECKING:
     from gpnb.gp.svgp import SVGP
-O = {k: float(v) for k, v in (kv.split("=") for kv in os.environ.get("OPT", "").split())}.get
 
 #: Up to this many points, nothing is sampled, and each may become an inducing point.
 SMALL = 2500
 #: The most inducing points that are chosen unasked.
 CAP = 1024
-EXACT_SAMPLE, WORKING_SAMPLE, NEIGHBOUR_SAMPLE = int(O("es", 800)), 20_000, 2**20
+FINER = 0.85
+EXACT_SAMPLE, WORKING_SAMPLE, NEIGHBOUR_SAMPLE = 800, 20_000, 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,6 @@ class Stage:
     enough: bool
     found: Pass
     converged: bool
-    missed: Missed
 
 
 class SparseFit:
@@ -83,7 +83,7 @@ class SparseFit:
         return Data(rows.x, rows.y - rows.offset, rows.errors)
 
     def _features(self, values: Values) -> tuple[Features, bool]:
-        pool, tensors = self.rough.take(slice(max(4096, 6 * self.most))), self.device.tensors(values)
+        pool, tensors = self.rough.take(slice(max(2500, 6 * self.most))), self.device.tensors(values)
         scatter = pool.errors + values["noise"] ** 2
         if not scatter.all():
             raise ValueError("An SVGP needs some scatter in every point. Give yerr or noise.")
@@ -114,7 +114,7 @@ class SparseFit:
         """The noise that suits the leave-one-out residuals of the working sample, which include what the fit misses."""
         if not self.gaussian or "noise" not in space.names or (self.small and self.prior.inducing is None):
             return features
-        part = self.sample.take(slice(max(5000, len(self.stream) // 50)))
+        part = self.sample.take(slice(max(5000, 10 * len(features.points))))
         residuals, variances, scatter = self._residuals(
             features, one_pass(features, self.likelihood, [part], None).belief, part
         )
@@ -137,31 +137,19 @@ class SparseFit:
                 bar.update(len(batch) + batch.dropped)
 
     def _stage(self, features: Features, enough: bool) -> Stage:
-        start = None if self.gaussian else self._on_sample(features).belief
-        found, converged = settle(features, self.likelihood, self._chunks, start)
-        neighbours = (
-            self.sample
-            if found.interrupted
-            else self.stream.sample(NEIGHBOUR_SAMPLE * 4 // max(4, self.sample.x.shape[1]), self.rng)
-        )
-        return Stage(
-            features,
-            enough,
-            found,
-            converged,
-            measure_missed(features, found.belief, self.likelihood, neighbours, self.rng),
-        )
+        quick, start = features, None
+        if not self.gaussian:
+            start = self._on_sample(features).belief
+        elif len(self.stream) > 5 * WORKING_SAMPLE:
+            rows = self.sample.take(slice(2048 + 2 * len(features.points)))
+            quick = features.quickest(self.device.tensor(rows.x))
+            start = one_pass(features, self.likelihood, [rows], None).belief
+        found, converged = settle(quick, self.likelihood, self._chunks, start)
+        return Stage(features, enough, found, converged)
 
     def _stopgap(self, features: Features, enough: bool) -> Stage:
         """After an interrupt: a model of the working sample alone."""
-        found = replace(self._on_sample(features), interrupted=True)
-        return Stage(
-            features,
-            enough,
-            found,
-            True,
-            measure_missed(features, found.belief, self.likelihood, self.sample, self.rng),
-        )
+        return Stage(features, enough, self._on_sample(features), True)
 
     def condition(self, values: Values) -> SparsePosterior:
         return self._result(
@@ -195,50 +183,69 @@ class SparseFit:
                 if interrupted:
                     raise KeyboardInterrupt
                 if enough:
-                    features, enough = self._features(_arrays(features))
+                    features, enough = self._finer(features, space) or self._features(_arrays(features))
+            elif self.gaussian and not self.small:
+                (features, enough), before = self._with_finer_detail(features, enough, space), features
+                changed = features is not before
             stage = self._stage(self._with_refitted_noise(features, space), enough)
-            for stage in self._finer(stage, space):  # noqa: B020  (an interrupt keeps the last one)
-                changed = True
+            return self._result(stage, self._errors(first, solver, space, changed), "noise" in space.names)
         except KeyboardInterrupt:
-            stage = (
-                replace(stage, found=replace(stage.found, interrupted=True))
-                if stage
-                else self._stopgap(features, enough)
-            )
-        errors = {name: np.zeros_like(value) + (np.nan if name in space.names else 0) for name, value in values.items()}
+            stage = stage or self._stopgap(features, enough)
+        stopped = replace(stage, found=replace(stage.found, interrupted=True))
+        return self._result(stopped, self._errors(first, solver, space, True), "noise" in space.names)
+
+    def _errors(self, first: fitting.Fit, solver: ExactSolver, space: SearchSpace, changed: bool) -> Values:
+        """Those of the exact fit of the small sample, or NaN if the values have `changed` since."""
+        flat = np.full(len(space), np.nan)
         if not changed and len(space):
             u = first.optima[0].u
-            flat = np.sqrt(np.diagonal(np.linalg.pinv(solver.information(space, u)))) * space.stretch(u)
-            errors |= {
-                name: np.array(np.where(space.at_bounds(u), np.nan, flat)[place])
-                for name, place in space.places.items()
-            }
-        return self._result(stage, errors, "noise" in space.names)
+            spread = np.sqrt(np.diagonal(np.linalg.pinv(solver.information(space, u)))) * space.stretch(u)
+            flat = np.where(space.at_bounds(u), np.nan, spread)
+        return {
+            name: value if name in space.names else np.zeros_like(value) for name, value in space.named(flat).items()
+        }
 
     def _training_pays(self, features: Features, enough: bool) -> bool:
         """A batch shows an approximation error only if that is not far below the noise."""
         if not self.gaussian or enough:
             return not self.gaussian
-        x, _, scatter, _ = next(pieces(features, self.sample.take(slice(-2048, None))))
-        return bool((features.remainder(x, features(x)) / scatter).mean() > O("pay", 0.1))
+        x, _, scatter, _ = next(pieces(features, self.sample.take(slice(-1024, None))))
+        return bool((features.remainder(x, features(x)) / scatter).mean() > 0.1)
 
-    def _finer(self, stage: Stage, space: SearchSpace) -> Iterator[Stage]:
-        """The small sample cannot have shown detail that is far below the noise."""
-        lengths = [parameter.name for parameter in space.free if parameter.role is Role.LENGTH]
-        while lengths and stage.enough and not stage.found.interrupted and not self.small:
-            if not (stage.missed.seen and stage.missed.variance > 0.25 * stage.missed.statistical):
-                return
-            values = _arrays(stage.features)
-            features, enough = self._features(values | {name: 0.7 * values[name] for name in lengths})
-            finer = self._stage(self._with_refitted_noise(features, space), enough)
-            if finer.found.interrupted:
-                raise KeyboardInterrupt
-            if finer.missed.variance + finer.missed.statistical > stage.missed.variance + stage.missed.statistical:
-                return
-            yield (stage := finer)
+    def _finer(self, features: Features, space: SearchSpace, steps: float = 1) -> tuple[Features, bool] | None:
+        """With shorter length scales, if the kernel has any that cut off fine detail. Those of a Matérn do not."""
+        smooth = [p for leaf in self.prior.kernel.leaves() if not isinstance(leaf, Matern) for p in leaf.parameters]
+        values, lengths = _arrays(features), [p.name for p in smooth if p.role is Role.LENGTH and p.name in space.names]
+        if not lengths:
+            return None
+        values |= {name: FINER**steps * values[name] for name in lengths}
+        if len(features.points) == self.prior.inducing:
+            return replace(features, values=self.device.tensors(values)), False
+        return self._features(values)
+
+    def _with_finer_detail(self, features: Features, enough: bool, space: SearchSpace) -> tuple[Features, bool]:
+        """A small sample shows no detail below its noise. So length scales shrink while a larger one's ELBO rises.
+
+        They then go further. Real functions have more fine detail than a smooth kernel allows, and even at the maximum
+        for all the data, that biases the fit by about as much as the band is wide.
+        """
+        size = WORKING_SAMPLE if self.prior.inducing else int(np.clip(len(self.stream) / 8, WORKING_SAMPLE, 2**18))
+        part, elbo = [self.stream.sample(size, self.rng)], None
+        while finer := self._finer(features, space):
+            elbo = elbo or one_pass(features, self.likelihood, part, None).elbo
+            if (tried := one_pass(finer[0], self.likelihood, part, None).elbo) <= elbo:
+                break
+            (features, enough), elbo = finer, tried
+        if enough and not self.prior.inducing:
+            return self._finer(features, space, 1 + max(np.log10(len(self.stream) / size), 0)) or (features, enough)
+        return features, enough
 
     def _result(self, stage: Stage, errors: Values, noise_was_fitted: bool) -> SparsePosterior:
-        found, missed, values, pulls = stage.found, stage.missed, _arrays(stage.features), np.empty(0)
+        found, values, pulls = stage.found, _arrays(stage.features), np.empty(0)
+        size = WORKING_SAMPLE if found.interrupted else NEIGHBOUR_SAMPLE * 4 // max(4, self.sample.x.shape[1])
+        missed = measure_missed(
+            stage.features, found.belief, self.likelihood, self.stream.sample(size, self.rng), self.rng
+        )
         if self.gaussian:
             residuals, variances, scatter = self._residuals(
                 stage.features, found.belief, self.sample.take(slice(SMALL))
@@ -247,11 +254,13 @@ class SparseFit:
             if noise_was_fitted and missed.seen:  # it had absorbed the missed part, which now counts in the band
                 values["noise"] = np.sqrt(np.maximum(values["noise"] ** 2 - missed.variance, values["noise"] ** 2 / 10))
         solver = VariationalSolver(stage.features, found.belief, missed, self.level, values, found.elbo)
-        verdict = self._verdict(stage, pulls)
-        return SparsePosterior(self.prior, solver, found.rows, read_only(pulls), errors, not found.interrupted, verdict)
+        verdict = self._verdict(stage, missed, pulls)
+        return SparsePosterior(
+            self.prior, solver, found.rows, read_only(pulls), errors, not found.interrupted, verdict, self.stream.names
+        )
 
-    def _verdict(self, stage: Stage, pulls: FloatArray) -> Verdict:
-        found, missed, count = stage.found, stage.missed, len(stage.features.points)
+    def _verdict(self, stage: Stage, missed: Missed, pulls: FloatArray) -> Verdict:
+        found, count = stage.found, len(stage.features.points)
         warnings, notes = list(pull_warnings(pulls)) if len(pulls) else [], []
         if found.interrupted:
             warnings.insert(

@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import fields
+from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,20 @@ from gpnb.gp.data import Data
 from gpnb.gp.fitting import Fit, Optimum, solve
 from gpnb.gp.kernel import Kernel, Mirror, Product, Sum
 from gpnb.gp.parameters import Fixed, Values
-from gpnb.gp.posterior import Posterior
-from gpnb.gp.prior import GP
+from gpnb.gp.posterior import Conditioned, Posterior
+from gpnb.gp.prior import GP, Prior
 from gpnb.gp.search_space import SearchSpace
+from gpnb.gp.device import Device
+from gpnb.gp.inducing import Features
+from gpnb.gp.likelihoods import Bernoulli, Gaussian, Poisson, StudentT
+from gpnb.gp.missed import Missed
+from gpnb.gp.sparse import SparsePosterior, VariationalSolver
+from gpnb.gp.svgp import SVGP
+from gpnb.gp.variational import Belief
+from gpnb.results import Verdict
 
 FORMAT = 1
+_LIKELIHOODS = {kind.__name__: kind for kind in (Gaussian, StudentT, Bernoulli, Poisson)}
 _KERNELS = {
     kind.__name__: kind
     for kind in (
@@ -62,53 +71,103 @@ def _rebuild(entry: Any, modules: Iterator[Any]) -> Any:
     return FromGPyTorch(getattr(module, "module", module), **settings)
 
 
-def _probes(prior: GP, data: Data, values: Values) -> dict[str, FloatArray]:
+def _probes(prior: Prior, support: FloatArray, values: Values) -> dict[str, FloatArray]:
     """Mean and kernel at a few points, by which `load` recognises the parts that it is given again."""
-    x = data.x[np.linspace(0, len(data) - 1, min(len(data), 16)).astype(int)]
+    x = support[np.linspace(0, len(support) - 1, min(len(support), 16)).astype(int)]
     x = np.vstack([x, (x[1:] + x[:-1]) / 2])
-    return {
-        "mean": prior.known_mean(x),
-        "kernel": prior.kernel.matrix(values, x, x),
+    return {"mean": prior.known_mean(x), "kernel": prior.kernel.matrix(values, x, x)}
+
+
+def _listed(values: Values) -> dict[str, Any]:
+    return {name: np.asarray(value).tolist() for name, value in values.items()}
+
+
+def _arrays(listed: dict[str, Any]) -> Values:
+    return {name: np.array(value, dtype=np.float64) for name, value in listed.items()}
+
+
+def _exact_parts(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Any]]:
+    data, fit = posterior.data, posterior.fit
+    optima = fit and [
+        {"values": _listed(fit.space.values(o.u)), "log_likelihood": o.log_likelihood, "converged": bool(o.converged)}
+        for o in fit.optima
+    ]
+    return {"dropped": data.dropped, "optima": optima}, {"y": data.y, "errors": data.errors}
+
+
+def _exact_model(prior: GP, values: Values, description: dict[str, Any], arrays: dict[str, FloatArray]) -> Posterior:
+    data = Data(arrays["x"], arrays["y"], arrays["errors"], description["dropped"])
+    problem, fit = prior.problem(data), None
+    if description["optima"]:
+        space = SearchSpace(prior.parameters, problem.data, problem.unknown_mean)
+        optima = [
+            Optimum(space.coordinates(o["values"]), o["log_likelihood"], o["converged"]) for o in description["optima"]
+        ]
+        fit = Fit(space, tuple(optima))
+    return Posterior(prior, data, solve(problem, values), fit, tuple(description["input_names"]))
+
+
+def _sparse_parts(posterior: SparsePosterior) -> tuple[dict[str, Any], dict[str, Any]]:
+    solver, likelihood = posterior.solver, posterior.prior.likelihood
+    sparse = {
+        "inducing": posterior.prior.inducing,
+        "likelihood": [type(likelihood).__name__, vars(likelihood)],
+        "jitter": solver.features.jitter,
+        "missed": asdict(solver.missed),
+        "level": solver.level,
+        "elbo": solver.log_likelihood,
+        "points": posterior.points,
+        "errors": _listed(posterior.errors),
+        "complete": posterior.complete,
+        "verdict": [posterior.verdict.warnings, posterior.verdict.notes],
     }
+    belief = {name: getattr(solver.belief, name).numpy(force=True) for name in ("precision", "shift")}
+    return {"sparse": sparse}, belief | {"pulls": posterior.pulls}
 
 
-def save(posterior: Posterior, path: str | PathLike[str]) -> None:
-    prior, data, fit, values = posterior.prior, posterior.data, posterior.fit, posterior.solver.values
+def _sparse_model(
+    prior: SVGP, values: Values, description: dict[str, Any], arrays: dict[str, FloatArray]
+) -> SparsePosterior:
+    device, sparse = Device(prior.device), description["sparse"]
+    features = Features(
+        prior.kernel, device.tensors(values), device.tensor(arrays["x"]), prior.mean is None, sparse["jitter"]
+    )
+    belief = Belief(device.tensor(arrays["precision"]), device.tensor(arrays["shift"]))
+    solver = VariationalSolver(features, belief, Missed(**sparse["missed"]), sparse["level"], values, sparse["elbo"])
+    verdict, names = Verdict(*map(tuple, sparse["verdict"])), tuple(description["input_names"])
+    return SparsePosterior(
+        prior, solver, sparse["points"], arrays["pulls"], _arrays(sparse["errors"]), sparse["complete"], verdict, names
+    )
+
+
+def save(posterior: Conditioned, path: str | PathLike[str]) -> None:
+    assert isinstance(posterior, Posterior | SparsePosterior)
+    prior, values = posterior.prior, posterior.solver.values
+    own, arrays = _exact_parts(posterior) if isinstance(posterior, Posterior) else _sparse_parts(posterior)
     description = {
         "format": FORMAT,
         "kernel": _describe(prior.kernel),
         "mean": "function" if callable(prior.mean) else prior.mean,
         "noise": _describe(prior.noise),
-        "values": {name: value.tolist() for name, value in values.items()},
-        "dropped": data.dropped,
-        "optima": fit
-        and [
-            {
-                "values": {name: value.tolist() for name, value in fit.space.values(optimum.u).items()},
-                "log_likelihood": optimum.log_likelihood,
-                "converged": bool(optimum.converged),
-            }
-            for optimum in fit.optima
-        ],
+        "values": _listed(values),
+        "input_names": posterior.input_names,
     }
-    probes: dict[str, Any] = {f"{part}_probe": probe for part, probe in _probes(prior, data, values).items()}
+    arrays |= {f"{part}_probe": probe for part, probe in _probes(prior, posterior.support, values).items()}
     with replacing(Path(path)) as file:
-        np.savez(file, model=json.dumps(description), x=data.x, y=data.y, errors=data.errors, **probes)
+        np.savez(file, model=json.dumps(description | own), x=posterior.support, **arrays)
 
 
-def load(path: str | PathLike[str], *, mean: Callable[..., Any] | None = None, kernel: Any = None) -> Posterior:
+def load(
+    path: str | PathLike[str], *, mean: Callable[..., Any] | None = None, kernel: Any = None, device: str = "cpu"
+) -> Posterior | SparsePosterior:
     """A posterior written by `save`.
 
     A file cannot hold code. Pass a `mean` function again, and a GPyTorch `kernel` (a list, if there are several):
     they are checked against stored values.
     """
     try:
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = {
-                name: archive[name]
-                for name in ("model", "x", "y", "errors", "mean_probe", "kernel_probe")
-                if name in archive
-            }
+        with np.load(Path(path).expanduser(), allow_pickle=False) as archive:
+            arrays = {name: read_only(archive[name]) for name in archive}
         description = json.loads(str(arrays["model"]))
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         raise ValueError(f"{path} is not a model saved by gpnb, or is damaged.") from None
@@ -116,25 +175,21 @@ def load(path: str | PathLike[str], *, mean: Callable[..., Any] | None = None, k
     if description["mean"] == "function" and mean is None:
         raise ValueError("This model has a function as its mean, which a file cannot hold. Pass it again as mean=.")
     modules = iter(kernel if isinstance(kernel, list) else [kernel])
-    prior = GP(
+    settings = (
         _rebuild(description["kernel"], modules),
         mean or description["mean"],
         _rebuild(description["noise"], modules),
     )
-    data = Data(read_only(arrays["x"]), read_only(arrays["y"]), read_only(arrays["errors"]), description["dropped"])
-    values = {name: np.array(value, dtype=np.float64) for name, value in description["values"].items()}
+    prior, values = GP(*settings, device=device), _arrays(description["values"])
     if set(values) != {parameter.name for parameter in prior.parameters}:
         raise ValueError(f"The kernel that was passed is not the saved one, whose parameters are {list(values)}.")
-    for part, probe in _probes(prior, data, values).items():
+    for part, probe in _probes(prior, arrays["x"], values).items():
         stored = arrays[f"{part}_probe"]
         if not np.allclose(probe, stored, rtol=1e-9, atol=1e-12 * np.abs(stored).max()):
             raise ValueError(f"The {part} that was passed is not the one with which this model was saved.")
-
-    problem, fit = prior.problem(data), None
-    if description["optima"]:
-        space = SearchSpace(prior.parameters, problem.data, problem.unknown_mean)
-        optima = (
-            Optimum(space.coordinates(o["values"]), o["log_likelihood"], o["converged"]) for o in description["optima"]
-        )
-        fit = Fit(space, tuple(optima))
-    return Posterior(prior, data, solve(problem, values), fit)
+    if (sparse := description.get("sparse")) is None:
+        return _exact_model(prior, values, description, arrays)
+    likelihood = _LIKELIHOODS[sparse["likelihood"][0]](**sparse["likelihood"][1])
+    return _sparse_model(
+        SVGP(*settings, device=device, inducing=sparse["inducing"], likelihood=likelihood), values, description, arrays
+    )

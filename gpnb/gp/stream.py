@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpnb.arrays import FloatArray, IntArray, as_floats
-from gpnb.gp.data import Data, as_points
+from gpnb.gp.data import Data, as_points, column_names
 from gpnb.gp.likelihoods import Likelihood
 
 CHUNK = 2**15
@@ -29,6 +29,7 @@ class Stream:
     columns: dict[str, Any]
     known_mean: Callable[[FloatArray], FloatArray]
     likelihood: Likelihood
+    names: tuple[str, ...]
 
     @classmethod
     def of(cls, known_mean: Callable[[FloatArray], FloatArray], likelihood: Likelihood, **given: ArrayLike) -> "Stream":
@@ -42,7 +43,7 @@ class Stream:
                 raise ValueError(
                     f"{name} must have one row for each of the {count} values of y; its shape is {values.shape}."
                 )
-        return cls(columns, known_mean, likelihood)
+        return cls(columns, known_mean, likelihood, column_names(given["x"]))
 
     def __len__(self) -> int:
         return len(self.columns["y"])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpnb.gp.inducing import Features
+from gpnb.gp.inducing import Features, solve_lower
 from gpnb.gp.likelihoods import Gaussian, Likelihood
 from gpnb.gp.matrices import strips
 from gpnb.gp.stream import Batch
@@ -23,7 +23,7 @@ class Belief:
 
     @classmethod
     def from_gram(cls, features: Features, gram: Tensor) -> "Belief":
-        """From the weighted products of the features and, in the last row, the values."""
+        """From a sum of `weighted_gram`s."""
         return cls(gram[:-1, :-1] + torch.diag(features.prior_precision), gram[-1, :-1])
 
     @cached_property
@@ -40,7 +40,7 @@ class Belief:
 
     def spread(self, phi: Tensor) -> Tensor:
         """Columns whose products are the covariances of φ·v."""
-        return torch.linalg.solve_triangular(self.root.T, phi.T, upper=True, left=False).T
+        return solve_lower(self.root, phi)
 
     def towards(self, other: "Belief", share: float) -> "Belief":
         return Belief(self.precision.lerp(other.precision, share), self.shift.lerp(other.shift, share))
@@ -52,12 +52,30 @@ class Belief:
         return float(second_moments - len(self.shift) - flat) / 2 + float(self.root.diagonal().log().sum())
 
 
-def gram_matrix(rows: Tensor) -> Tensor:
-    """rows · rowsᵀ. Torch has no symmetric product; blocks of the lower triangle save most of the other half."""
-    gram, height = rows.new_zeros(len(rows), len(rows)), max(64, -(-len(rows) // 6))
-    for start in range(0, len(rows), height):
-        gram[start : start + height, : start + height] = rows[start : start + height] @ rows[: start + height].T
-    return gram.tril() + gram.tril(-1).T
+def _bands(size: int) -> Iterator[slice]:
+    """Torch has no triangular or symmetric products. Bands of rows save most of the unneeded half."""
+    return strips(size, 1, max(32, -(-size // 4)))
+
+
+def _lower_times(lower: Tensor, columns: Tensor) -> Tensor:
+    product = columns.new_empty(columns.shape)
+    for band in _bands(len(lower)):
+        torch.mm(lower[band, : band.stop], columns[: band.stop], out=product[band])
+    return product
+
+
+def weighted_gram(phi: Tensor, values: Tensor, precisions: Tensor) -> Tensor:
+    """The weighted products of the features and, in the last row, the values."""
+    rows, roots = phi.new_empty(len(phi) + 1, len(values)), precisions.sqrt()
+    torch.mul(phi, roots.to(phi.dtype), out=rows[:-1])
+    rows[-1] = values * roots
+    gram = rows.new_empty(len(rows), len(rows))
+    for band in _bands(len(rows)):
+        block = rows[band] @ rows[: band.stop].T
+        gram[band, : band.stop], gram[: band.start, band] = block, block[:, : band.start].T
+    gram = gram.double()
+    gram.diagonal()[:-1] *= 1 + 30 * torch.finfo(phi.dtype).eps  # keeps it positive despite rounding
+    return gram
 
 
 def pieces(features: Features, batch: Batch) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
@@ -86,16 +104,16 @@ class Pass:
 def one_pass(features: Features, likelihood: Likelihood, batches: Iterable[Batch], before: Belief | None) -> Pass:
     """A natural-gradient step of length 1, which for Gaussian data is the closed form. An interrupt ends it early."""
     gaussian, size = isinstance(likelihood, Gaussian), len(features.factor)
-    # Whitening the sum, and not each point, saves half the work. It squares the condition number, so L must be tame.
-    pivots = features.factor.diagonal()[: len(features.points)] ** 2 / features.prior_variance(features.points)
-    late = gaussian and bool(pivots.min() > 1e-5)
+    # Features that an earlier q has decorrelated give sums that float32 can hold. That costs no further solve.
+    turn = before.root if gaussian and before else torch.diag(torch.ones_like(features.prior_precision))
+    inverse = solve_lower(features.factor @ turn, torch.diag(torch.ones_like(turn[0]))).to(features.dtype).contiguous()
     totals = features.points.new_zeros(size + 1, size + 1), 0.0, 0, 0
     interrupted = False
     try:
         for batch in batches:
             gram, height = totals[0].clone(), totals[1]
             for x, y, scatter, offset in pieces(features, batch):
-                phi = features.cross(x) if late else features(x)
+                phi = _lower_times(inverse, features.cross(x).to(features.dtype))
                 if gaussian:
                     target, precision = y - offset, 1 / scatter
                     height -= float(features.prior_variance(x) @ precision + torch.log(2 * np.pi * scatter).sum()) / 2
@@ -104,24 +122,23 @@ def one_pass(features: Features, likelihood: Likelihood, batches: Iterable[Batch
                     mean, variance = before.mean @ phi, before.spread(phi).square().sum(0) + features.remainder(x, phi)
                     heights, slope, precision = likelihood.sites(y, scatter, mean + offset, variance)
                     target, height = mean + slope / precision, height + float(heights.sum())
-                gram += gram_matrix(torch.cat([phi, target[None]]).mul_(precision.sqrt()))
+                gram += weighted_gram(phi, target, precision)
             totals = gram, height, totals[2] + len(batch), totals[3] + batch.dropped
     except KeyboardInterrupt:
         if not totals[2]:
             raise
         interrupted = True
-    gram, height, rows, dropped = totals
-    if late:
-        gram[:-1] = features.whiten(gram[:-1])
-        gram[:, :-1] = features.whiten(gram[:, :-1].T).T
+    gram, height, count, dropped = totals
+    back = torch.block_diag(turn, turn.new_ones(1, 1))
+    gram = back @ gram @ back.T
     belief = Belief.from_gram(features, gram)
     if not gaussian:
         assert before is not None
-        return Pass(belief, height - before.divergence(features), rows, dropped, interrupted)
+        return Pass(belief, height - before.divergence(features), count, dropped, interrupted)
     # Titsias's collapsed bound.
     fit = gram.diagonal()[: len(features.points)].sum() - gram[-1, -1] + belief.shift @ belief.mean
     volume = float(belief.root.diagonal().log().sum()) - np.log(2 * np.pi) / 2 * features.unknown_mean
-    return Pass(belief, height + float(fit) / 2 - volume, rows, dropped, interrupted)
+    return Pass(belief, height + float(fit) / 2 - volume, count, dropped, interrupted)
 
 
 def settle(
