@@ -19,6 +19,7 @@ PRESS = """async (output, key) => {
 }"""
 EXPLORERS = {
     "01_gp_intro": {"prior": 0, "posterior": 1},
+    "04_svgp_surrogates": {"inducing": 0},
     "02_gain_drift": {"window": 0},
     "03_spatial_map": {"peak fit": 1, "gains": 2},
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def simulated(size, inputs, seed):
-    """Waves of several lengths and a few narrow bumps, of rms 1, under noise of 0.3. It is not a draw from any kernel."""
+    """Waves of several lengths and a few bumps, of rms 1, under noise of 0.3. It is no draw from a kernel."""
     rng = np.random.default_rng([seed, inputs])
     waves = rng.normal(size=(inputs, 8)) * np.geomspace(2, 6, 8) / np.sqrt(inputs)
     phases, heights, centres = rng.uniform(0, 7, 8), np.geomspace(1, 0.2, 8), rng.random((3, inputs))

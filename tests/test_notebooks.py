@@ -99,6 +99,33 @@ def test_tuning_of_a_users_scan(tmp_path):
     assert not re.search("simulated|paper's", shown)
 
 
+def test_surrogate_of_a_users_table(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((4000, 2)), columns=["HV", "T"])
+    table.assign(gain=rng.normal(np.sin(3 * table["HV"]) + table["T"], 0.1)).to_csv(tmp_path / "t.csv", index=False)
+    shown = rerun(
+        tmp_path,
+        "04",
+        *[
+            "-p",
+            "data",
+            "t.csv",
+            "-p",
+            "input_columns",
+            "HV,T",
+            "-p",
+            "target_column",
+            "gain",
+            "-p",
+            "output_dir",
+            "out",
+        ],
+    )
+    prediction = gpnb.load(tmp_path / "out/surrogate.npz").predict(pd.DataFrame({"T": [0.2], "HV": [0.5]}))
+    assert prediction.mean[0] == pytest.approx(np.sin(1.5) + 0.2, abs=0.03)
+    assert "simulat" not in shown
+
+
 def test_a_misspelt_parameter_stops_the_run(tmp_path):
     done = run(tmp_path, "papermill", NOTEBOOKS["02"], "out.ipynb", "-p", "peak_colum", "a")
     assert done.returncode != 0
@@ -115,7 +142,7 @@ def test_nbval_fails_on_a_wrong_number(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", ["01", "02", "03"])
+@pytest.mark.parametrize("number", ["01", "02", "03", "04"])
 def test_the_answers_to_the_exercises_run(tmp_path, number):
     notebook = nbformat.read(NOTEBOOKS[number], 4)
     answers = re.findall(r"```python\n(.*?)```", notebook.cells[-1].source, re.DOTALL)

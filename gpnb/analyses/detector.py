@@ -81,6 +81,11 @@ class Detector:
         """(rows, columns, PMTs), in channels, for an electron that leaves all its energy."""
         return _collection()(*self._axes)[..., None] * self.light_shares * self.gains
 
+    @staticmethod
+    def collection(across: ArrayLike, up: ArrayLike) -> FloatArray:
+        """The peak at these places if all gains were 1."""
+        return np.asarray(_collection().ev(up, across))
+
     def peaks(self, factors: ArrayLike = 1.0) -> FloatArray:
         """The noise-free map."""
         return (self.mean_charges * np.asarray(factors, dtype=float)).sum(axis=-1)

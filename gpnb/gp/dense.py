@@ -12,7 +12,7 @@ from gpnb.gp.kernel import Pairs
 from gpnb.gp.matrices import strips
 from gpnb.gp.parameters import Values
 from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import Problem, ExactSolver
+from gpnb.gp.solver import ExactSolver, Problem
 
 PREDICTION_CHUNK = 2**22
 

@@ -13,7 +13,7 @@ from gpnb.gp.dense import DenseSolver
 from gpnb.gp.matrices import check_memory
 from gpnb.gp.parameters import Role, Values
 from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import Problem, ExactSolver
+from gpnb.gp.solver import ExactSolver, Problem
 from gpnb.gp.state_space import StateSpaceSolver, is_markov
 from gpnb.threads import one_thread
 

@@ -80,7 +80,8 @@ def choose_points(
     """
     prior = kernel.evaluate(values, Pairs(pool, pool, diagonal=True)).numpy(force=True)
     left, factor = prior.copy(), pool.new_empty(min(most, len(pool)), len(pool))
-    chosen, measured = [], 0.0
+    chosen: list[int] = []
+    measured = 0.0
     while len(chosen) < len(factor):
         need = np.where(left > 1e-9 * prior, left * precisions, 0).cumsum()
         if chosen and need[-1] <= tolerance * measured:

@@ -16,8 +16,8 @@ from gpnb.gp import quadrature, uncertainty
 from gpnb.gp.checks import check_data, check_fit, check_length_scales
 from gpnb.gp.data import Data, as_points, in_order
 from gpnb.gp.dense import DenseSolver
-from gpnb.gp.matrices import check_memory
 from gpnb.gp.fitting import Fit
+from gpnb.gp.matrices import check_memory
 from gpnb.gp.solver import ExactSolver, Solver
 from gpnb.results import Estimate, Prediction, Result, Verdict, rounded
 

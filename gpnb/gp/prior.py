@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from gpnb.arrays import FloatArray, Seed, as_floats
 from gpnb.gp import fitting
 from gpnb.gp.data import Data, as_points, checked_data, column_names
-from gpnb.gp.matrices import check_memory, draw
 from gpnb.gp.device import Device
 from gpnb.gp.kernel import Kernel
+from gpnb.gp.matrices import check_memory, draw
 from gpnb.gp.parameters import Parameter, Role, Setting, Values, checked, given_values
 from gpnb.gp.posterior import Posterior
 from gpnb.gp.search_space import SearchSpace

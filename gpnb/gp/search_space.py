@@ -149,7 +149,7 @@ class SearchSpace:
 
     def chain_rule(self, slopes: Values, u: FloatArray) -> FloatArray:
         """Derivatives by the named values, as a gradient in u."""
-        return np.concatenate([np.ravel(slopes[name]) for name in self.names]) * self.stretch(u)
+        return np.hstack([[], *(np.ravel(slopes[name]) for name in self.names)]) * self.stretch(u)
 
     def at_bounds(self, u: FloatArray) -> FloatArray:
         """−1 at a lower bound, +1 at an upper one, and 0 in between."""

@@ -77,7 +77,7 @@ class VariationalSolver(Solver):
         covariance = spread.T @ spread - explained.T @ explained
         for rows in strips(len(x), len(x), 2**21):
             prior = features.kernel.evaluate(features.values, Pairs(points[rows], points, nearby=True))
-            shape = correlations(features, points[rows], points) ** self.missed.power
+            shape = correlations(points[rows], points, self.missed.lengths)
             covariance += of_remainder[rows].T @ (prior @ of_remainder) + of_missed[rows].T @ (shape @ of_missed)
         mean = self.belief.mean @ summed + self.level * plain.sum(0)
         return mean.numpy(force=True), ((covariance + covariance.T) / 2).numpy(force=True)

@@ -3,13 +3,13 @@
 1. An exact GP on a small sample gives the hyperparameters.
 2. Inducing points are added until the approximation no longer matters, or their limit is reached.
 3. Minibatch training follows where it pays: if the points are too few, or the likelihood is not Gaussian.
-4. For Gaussian data that need no training, a larger sample corrects the length scales.
+4. Otherwise, more data correct the length scales, which the small sample may have made too long.
 5. Passes over all the data give q. For Gaussian data one is enough.
 6. The residuals show what was missed, and the band allows for it.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,21 +19,21 @@ from tqdm.auto import tqdm
 
 from gpnb.arrays import FloatArray, read_only
 from gpnb.gp import fitting
-from gpnb.gp.checks import pull_warnings
 from gpnb.gp.data import Data
 from gpnb.gp.device import Device
 from gpnb.gp.formulas import Matern
 from gpnb.gp.inducing import Features, choose_points
 from gpnb.gp.likelihoods import Gaussian
-from gpnb.gp.missed import Missed, measure_missed
+from gpnb.gp.missed import cell_averages, measure_missed
 from gpnb.gp.parameters import Role, Values
+from gpnb.gp.prior import GP
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.solver import ExactSolver, Problem
 from gpnb.gp.sparse import SparsePosterior, VariationalSolver
+from gpnb.gp.sparse_checks import Stage, check_sparse
 from gpnb.gp.stream import Batch, Stream
 from gpnb.gp.training import train
 from gpnb.gp.variational import Belief, Pass, one_pass, pieces, settle
-from gpnb.results import Verdict
 
 if TYPE_CHECKING:
     from gpnb.gp.svgp import SVGP
@@ -42,18 +42,9 @@ if TYPE_CHECKING:
 SMALL = 2500
 #: The most inducing points that are chosen unasked.
 CAP = 1024
+CELLS = 512
 FINER = 0.85
 EXACT_SAMPLE, WORKING_SAMPLE, NEIGHBOUR_SAMPLE = 800, 20_000, 2**20
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """A whole model. `enough` says whether the inducing points suffice, as the kernel sees it."""
-
-    features: Features
-    enough: bool
-    found: Pass
-    converged: bool
 
 
 class SparseFit:
@@ -75,6 +66,7 @@ class SparseFit:
         self.sample = replace(sample, offset=sample.offset + self.level).take(order)
         #: The sample as Gaussian data, whatever the likelihood.
         self.rough = replace(self.sample, y=rough[order], errors=errors[order])
+        self._neighbours = NEIGHBOUR_SAMPLE * 4 // max(4, sample.x.shape[1])
         self.small = len(stream) <= SMALL
         self.most = prior.inducing or (SMALL if self.small else CAP)
 
@@ -156,43 +148,59 @@ class SparseFit:
             self._stage(*self._features(values)), {name: np.zeros_like(v) for name, v in values.items()}, False
         )
 
+    def _exact_fit(self, data: Data) -> tuple[fitting.Fit, ExactSolver]:
+        """The noise is free unless it is held for Gaussian data: rough values scatter more than they say."""
+        problem = Problem(self.prior.kernel, data, self.prior.mean is None, self.device)
+        parameters = (self.prior if self.likelihood.direct else GP(self.prior.kernel)).parameters
+        return fitting.fit(problem, SearchSpace(parameters, data, problem.unknown_mean))
+
     def learn(self) -> SparsePosterior:
-        problem = Problem(
-            self.prior.kernel,
-            self._as_data(SMALL if self.small and self.gaussian else EXACT_SAMPLE),
-            self.prior.mean is None,
-            self.device,
+        data = self._as_data(SMALL if self.small and self.gaussian else EXACT_SAMPLE)
+        (first, solver), space = (
+            self._exact_fit(data),
+            SearchSpace(self.prior.parameters, data, self.prior.mean is None),
         )
-        # Rough values scatter more than they say, whatever the likelihood.
-        with_noise = [
-            replace(p, setting=None) if p.name == "noise" and not self.likelihood.direct else p
-            for p in self.prior.parameters
-        ]
-        first, solver = fitting.fit(problem, SearchSpace(with_noise, problem.data, problem.unknown_mean))
-        space = SearchSpace(self.prior.parameters, problem.data, problem.unknown_mean)
-        values = space.values(space.coordinates(solver.values))
-        features, enough = self._features(values)
-        stage, changed = None, False
+        features, enough = self._features(space.values(space.coordinates(solver.values)))
+        unchanged, stage = features, None
         try:
-            if self._training_pays(features, enough):
+            if self.gaussian and not self.small:
+                features, enough = self._with_faint_effects(features, enough, space)
+            moved = not enough and self._training_pays(features)
+            if moved or not self.gaussian:
                 start = one_pass(features, Gaussian(), [self.rough.take(slice(4096))], None).belief
-                (features, interrupted), changed = (
-                    train(features, start, space, self.stream, not enough, self.rng, self.progress),
-                    True,
-                )
+                features, interrupted = train(features, start, space, self.stream, moved, self.rng, self.progress)
                 if interrupted:
                     raise KeyboardInterrupt
-                if enough:
-                    features, enough = self._finer(features, space) or self._features(_arrays(features))
-            elif self.gaussian and not self.small:
-                (features, enough), before = self._with_finer_detail(features, enough, space), features
-                changed = features is not before
+            if not moved and not self.gaussian:
+                features, enough = self._with_faint_effects(features, enough, space)
+            if not moved and not (self.small and self.gaussian):
+                features, enough = self._with_finer_detail(features, enough, space)
             stage = self._stage(self._with_refitted_noise(features, space), enough)
-            return self._result(stage, self._errors(first, solver, space, changed), "noise" in space.names)
+            return self._result(
+                stage, self._errors(first, solver, space, features is not unchanged), "noise" in space.names
+            )
         except KeyboardInterrupt:
             stage = stage or self._stopgap(features, enough)
         stopped = replace(stage, found=replace(stage.found, interrupted=True))
         return self._result(stopped, self._errors(first, solver, space, True), "noise" in space.names)
+
+    def _with_faint_effects(self, features: Features, enough: bool, space: SearchSpace) -> tuple[Features, bool]:
+        """An input or a term that the small sample took for idle may matter in all the data. Cell averages show it."""
+        values, spans = (
+            _arrays(features),
+            {p.name: np.ptp(p.columns(self.sample.x), axis=0) for p in space.free if p.role is Role.LENGTH},
+        )
+        terms = sum(p.role is Role.AMPLITUDE for p in space.free)
+        suspect = terms > 1 or any(np.any(values[name] > 2 * span) for name, span in spans.items())
+        if len(self.stream) < 10 * CELLS or not suspect:
+            return features, enough
+        rows = self.stream.sample(self._neighbours, self.rng)
+        pilot = replace(features, points=features.points[:256])
+        averages = cell_averages(pilot, self._on_sample(pilot).belief, self.likelihood, rows, CELLS)
+        refitted = {**self._exact_fit(averages)[1].values, "noise": values["noise"]}
+        shortest = values | {name: np.minimum(values[name], refitted[name]) for name in spans}
+        options = [self._features(candidate) for candidate in (refitted, shortest)]
+        return max(options, key=lambda option: self._on_sample(option[0]).elbo)
 
     def _errors(self, first: fitting.Fit, solver: ExactSolver, space: SearchSpace, changed: bool) -> Values:
         """Those of the exact fit of the small sample, or NaN if the values have `changed` since."""
@@ -205,11 +213,9 @@ class SparseFit:
             name: value if name in space.names else np.zeros_like(value) for name, value in space.named(flat).items()
         }
 
-    def _training_pays(self, features: Features, enough: bool) -> bool:
+    def _training_pays(self, features: Features) -> bool:
         """A batch shows an approximation error only if that is not far below the noise."""
-        if not self.gaussian or enough:
-            return not self.gaussian
-        x, _, scatter, _ = next(pieces(features, self.sample.take(slice(-1024, None))))
+        x, _, scatter, _ = next(pieces(features, self.rough.take(slice(-1024, None))))
         return bool((features.remainder(x, features(x)) / scatter).mean() > 0.1)
 
     def _finer(self, features: Features, space: SearchSpace, steps: float = 1) -> tuple[Features, bool] | None:
@@ -231,7 +237,7 @@ class SparseFit:
         """
         size = WORKING_SAMPLE if self.prior.inducing else int(np.clip(len(self.stream) / 8, WORKING_SAMPLE, 2**18))
         part, elbo = [self.stream.sample(size, self.rng)], None
-        while finer := self._finer(features, space):
+        while self.gaussian and (finer := self._finer(features, space)):
             elbo = elbo or one_pass(features, self.likelihood, part, None).elbo
             if (tried := one_pass(finer[0], self.likelihood, part, None).elbo) <= elbo:
                 break
@@ -242,9 +248,9 @@ class SparseFit:
 
     def _result(self, stage: Stage, errors: Values, noise_was_fitted: bool) -> SparsePosterior:
         found, values, pulls = stage.found, _arrays(stage.features), np.empty(0)
-        size = WORKING_SAMPLE if found.interrupted else NEIGHBOUR_SAMPLE * 4 // max(4, self.sample.x.shape[1])
+        size = WORKING_SAMPLE if found.interrupted else self._neighbours
         missed = measure_missed(
-            stage.features, found.belief, self.likelihood, self.stream.sample(size, self.rng), self.rng
+            stage.features, found.belief, self.likelihood, self.stream.sample(size, self.rng), stage.enough, self.rng
         )
         if self.gaussian:
             residuals, variances, scatter = self._residuals(
@@ -254,42 +260,10 @@ class SparseFit:
             if noise_was_fitted and missed.seen:  # it had absorbed the missed part, which now counts in the band
                 values["noise"] = np.sqrt(np.maximum(values["noise"] ** 2 - missed.variance, values["noise"] ** 2 / 10))
         solver = VariationalSolver(stage.features, found.belief, missed, self.level, values, found.elbo)
-        verdict = self._verdict(stage, missed, pulls)
+        verdict = check_sparse(self.prior, stage, missed, pulls, len(self.stream))
         return SparsePosterior(
             self.prior, solver, found.rows, read_only(pulls), errors, not found.interrupted, verdict, self.stream.names
         )
-
-    def _verdict(self, stage: Stage, missed: Missed, pulls: FloatArray) -> Verdict:
-        found, count = stage.found, len(stage.features.points)
-        warnings, notes = list(pull_warnings(pulls)) if len(pulls) else [], []
-        if found.interrupted:
-            warnings.insert(
-                0, f"The fit was interrupted. This model rests on {found.rows:,} of {len(self.stream):,} rows."
-            )
-        if not stage.converged:
-            warnings.append("The variational fit did not converge. Check for a class or a region without any counts.")
-        widening = np.sqrt(1 + missed.variance / missed.statistical)
-        if widening > 1.2 and not stage.enough:
-            limit = "" if self.prior.inducing else ", the most that are chosen unasked,"
-            warnings.append(
-                f"{count} inducing points{limit} are too few: the fit misses about {missed.variance**0.5:.2g} of the function. "
-                f"The band allows for that, and is {widening:.1f} times as wide. Raise inducing= for more precision."
-            )
-        elif widening > 1.2 and missed.seen:
-            warnings.append(
-                f"The residuals have structure of about {missed.variance**0.5:.2g} that the kernel cannot follow. "
-                "The band allows for that. A rougher kernel (Matern) may do better."
-            )
-        elif not stage.enough and not self.prior.inducing:
-            notes.append(f"The number of inducing points is at its cap of {count}. The band allows for what they miss.")
-        if self.likelihood.direct and missed.unevenness > 1.7 and not self.small:
-            warnings.append(
-                f"The scatter varies by a factor of {missed.unevenness:.1f} from place to place, so the band is too narrow "
-                "where it is large. Give each point's yerr."
-            )
-        if found.dropped:
-            notes.append(f"{found.dropped} row(s) with a missing value were left out.")
-        return Verdict(tuple(warnings), tuple(notes))
 
 
 def _arrays(features: Features) -> dict[str, FloatArray]:

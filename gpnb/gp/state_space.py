@@ -11,7 +11,7 @@ from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Kernel, Sum
 from gpnb.gp.parameters import Values
 from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import Problem, ExactSolver, central_differences
+from gpnb.gp.solver import ExactSolver, Problem, central_differences
 
 # The state is f and its derivatives, with time in units of lengthscale / √(2ν) (Hartikainen & Särkkä, 2010).
 # By ν: the feedback matrix plus the identity, and the stationary covariance.

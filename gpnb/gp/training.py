@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 from tqdm.auto import tqdm
 
 from gpnb.gp.inducing import Features
@@ -12,7 +11,6 @@ from gpnb.gp.likelihoods import Gaussian
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.stream import Stream
 from gpnb.gp.variational import Belief, weighted_gram
-
 
 STEPS = 150
 #: The share of each batch in q. Gaussian data need no earlier q, and take a step of 1.
@@ -76,8 +74,8 @@ def train(
                     )
             rest = likelihood.expected_log(y, scatter, mean + offset, variance).sum() - prior_variance @ precision / 2
             adam.zero_grad()
-            outputs = [(phi, pull.neg_()), (rest, -torch.ones_like(rest))]
-            torch.autograd.backward(*zip(*(pair for pair in outputs if pair[0].requires_grad), strict=True))
+            if (height := (phi * pull).sum() + rest).requires_grad:  # not if everything is fixed
+                (-height).backward()
             slopes = {
                 name: np.zeros(value.shape) if value.grad is None else value.grad.numpy(force=True)
                 for name, value in now.values.items()

@@ -1,4 +1,4 @@
-"""The variational distribution q(v) of the features' weights, and natural-gradient passes over data (Eqs. 18 and 19)."""
+"""The variational distribution q(v) of the features' weights, and natural-gradient passes (Eqs. 18 and 19)."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

@@ -28,7 +28,7 @@ _RANGES = {"lengthscale": (0.1, 20), "amplitude": (0.1, 5), "noise": (0.001, 2)}
 GRID = np.linspace(0, 10, 200)
 
 
-def kernel_named(name: str, lengthscale: float, amplitude: float) -> Kernel:
+def kernel_named(name: str, lengthscale: float | None = None, amplitude: float | None = None) -> Kernel:
     """The periodic kernel has a period of 4."""
     if name not in _KERNELS:
         raise ValueError(f"Unknown kernel {name!r}. Choose from {', '.join(_KERNELS)}.")

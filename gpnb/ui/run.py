@@ -15,6 +15,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 import gpnb
+from gpnb.gp.posterior import Conditioned
 from gpnb.io.outputs import sha256, write_csv, write_outputs
 from gpnb.results import Verdict
 from gpnb.ui.parameters import checked_parameters
@@ -50,8 +51,9 @@ class Run:
         results: Mapping[str, Any],
         verdict: Verdict,
         complete: bool = True,
+        models: Mapping[str, Conditioned] | None = None,
     ) -> None:
-        """Writes `<name>.csv`, `<name>.png` and `result.json`. An incomplete run goes into a folder of its own."""
+        """Writes a CSV, PNG or model file for each name, and `result.json`. An incomplete run gets its own folder."""
         hashes = [{"file": path.name, "sha256": sha256(path)} for path in inputs]
         identity = json.dumps([self.parameters, hashes, gpnb.__version__], sort_keys=True)
         default = Path("results", f"{self.notebook}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
@@ -59,6 +61,7 @@ class Run:
         writers: dict[str, Any] = {f"{name}.csv": partial(write_csv, table) for name, table in tables.items()}
         for name, ax in figures.items():
             writers[f"{name}.png"] = partial(ax.figure.savefig, dpi=150, bbox_inches="tight")  # type: ignore[union-attr]
+        writers |= {f"{name}.npz": model.save for name, model in (models or {}).items()}
         record = {
             "notebook": self.notebook,
             "complete": complete,

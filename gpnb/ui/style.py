@@ -58,7 +58,7 @@ def legend(ax: Axes) -> None:
 
 def pull_panel(ax: Axes, x: Any, pulls: FloatArray) -> Axes:
     """Pulls in a strip under `ax`, which takes over its x axis."""
-    strip = ax.child_axes[0] if ax.child_axes else ax.inset_axes((0, -0.3, 1, 0.26), sharex=ax)  # type: ignore[attr-defined]
+    strip: Any = ax.child_axes[0] if ax.child_axes else ax.inset_axes((0, -0.3, 1, 0.26), sharex=ax)
     strip.axhspan(-2, 2, color="0.9", lw=0)
     strip.axhline(0, **GUIDE)
     strip.plot(x, pulls, ".", color="black", markersize=4 if len(pulls) < 2000 else 1, rasterized=True)
@@ -82,5 +82,5 @@ def wipe(ax: Axes) -> None:
         artist.remove()
     ax.containers.clear()
     ax.relim()
-    for child in ax.child_axes:  # type: ignore[attr-defined]
-        wipe(child)
+    for child in ax.child_axes:
+        wipe(child)  # type: ignore[arg-type]

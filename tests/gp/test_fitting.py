@@ -179,7 +179,7 @@ def test_bands_and_integrals_cover_on_toys():
 
 
 @pytest.mark.parametrize(
-    "x", [np.arange(1100.0), (np.random.default_rng(1).uniform(0, 100, (30, 1)) + [0, 0.01, 0.02]).ravel()]
+    "x", [np.arange(1100.0), (np.random.default_rng(1).uniform(0, 100, (30, 1)) + np.arange(3) / 100).ravel()]
 )
 def test_finds_the_period_of_long_and_of_clustered_series(x):
     y = np.sin(2 * np.pi * x / 3.37) + 0.3 * np.random.default_rng(0).normal(size=len(x))

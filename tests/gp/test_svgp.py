@@ -246,3 +246,11 @@ def test_mistakes_are_named(settings, arguments, message):
 def test_coverage_on_ten_data_sets(inputs):
     posts = [gpnb.SVGP(gpnb.RBF()).fit(*surface(100_000, inputs, seed), rng=seed) for seed in range(10)]
     assert 0.6 < np.mean([np.abs(pulls(post, inputs)) < 1 for post in posts]) < 0.8
+
+
+def test_an_effect_too_faint_for_a_small_sample_is_found():
+    rng = np.random.default_rng(0)
+    x = rng.random((200_000, 2))
+    post = gpnb.SVGP(gpnb.RBF()).fit(x, rng.normal(np.sin(3 * x[:, 0]) + 0.03 * np.cos(6 * x[:, 1]), 0.5), rng=0)
+    middle, edge = post.predict([[0.5, np.pi / 6], [0.5, 0.0]]).mean
+    assert edge - middle == pytest.approx(0.06, abs=0.025)

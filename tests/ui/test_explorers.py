@@ -2,6 +2,7 @@ import shlex
 
 import ipywidgets as widgets
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpnb
@@ -12,6 +13,7 @@ from gpnb.ui.gp_explorers import PosteriorExplorer, PriorExplorer
 from gpnb.ui.run import Run
 from gpnb.ui.scan_explorers import GainExplorer, PeakExplorer
 from gpnb.ui.stepper import Stepper
+from gpnb.ui.surrogates import InducingExplorer, SliceExplorer
 
 RUN = Run("01_gp_intro", {"kernel": "rbf", "lengthscale": 1.0, "amplitude": 1.0, "noise": 0.1, "data": "a $x$ <b>.csv"})
 X = np.linspace(0.5, 9.5, 12)
@@ -25,7 +27,23 @@ def windows():
     return WindowExplorer(RUN, drift, drift.windows(3e-5), LABEL)
 
 
+def inducing():
+    fits = {m: gpnb.SVGP(gpnb.RBF(1, 1), noise=0.1, inducing=m).condition(X, np.sin(X), rng=0) for m in (2, 4, 8)}
+    return InducingExplorer(fits, gpnb.GP(gpnb.RBF(1, 1), noise=0.1).condition(X, np.sin(X)), X)
+
+
+def slices():
+    inputs = pd.DataFrame({LABEL: X, "b": X**2 % 3})
+    explorer = SliceExplorer(gpnb.SVGP(gpnb.RBF(2, 1), noise=0.1).condition(inputs, np.sin(X), rng=0), inputs, LABEL)
+    # The slider of the input along which the slice runs has no effect, so each takes its turn.
+    explorer.controls["along"].value = "b"
+    explorer.controls["at b"].observe(lambda _: setattr(explorer.controls["along"], "index", 0), "value")
+    return explorer
+
+
 EXPLORERS = {
+    "inducing": inducing,
+    "slices": slices,
     "prior": lambda: PriorExplorer(RUN),
     "posterior": lambda: PosteriorExplorer(RUN, X, np.sin(X)),
     "windows": windows,
