@@ -33,8 +33,8 @@ notebooks: $(READY)
 	"$(BIN)/python" scripts/refresh_notebooks.py $(NOTEBOOKS)
 
 benchmarks: $(READY)
-	"$(BIN)/python" -m pip install --quiet botorch george greenlet playwright
-	for name in $(or $(ONLY),exact_gp svgp svgp_scale scan_evaluation tuning optimisers sliders); do "$(BIN)/python" benchmarks/$$name.py || exit; done
+	"$(BIN)/python" -m pip install --quiet botorch celerite2 george greenlet playwright
+	for name in $(or $(ONLY),exact_gp long_series svgp svgp_scale scan_evaluation tuning optimisers sliders); do "$(BIN)/python" benchmarks/$$name.py || exit; done
 
 environment: $(READY)
 

@@ -21,6 +21,9 @@ _NAMES_BY_MODULE = {
     "analyses.scan": ["scan_from_events"],
     "io.table": ["read_table"],
     "analyses.drift": ["fit_drift"],
+    "analyses.channels": ["fit_drifts"],
+    "analyses.drift_files": ["load_drift"],
+    "analyses.energy": ["energies", "load_gains"],
     "analyses.scan_files": ["read_scan"],
     "analyses.tuning": ["tune_gains", "OwnScan"],
 }

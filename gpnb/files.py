@@ -1,11 +1,17 @@
 """Two rules for everything that gpnb stores: it is written whole or not at all, and it carries a version."""
 
+import json
 import os
 import uuid
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from gpnb.arrays import read_only
 
 
 @contextmanager
@@ -30,3 +36,24 @@ def check_format(found: object, newest: int, path: object) -> None:
         raise ValueError(f"{path} was not written by gpnb: it has no format version.")
     if found > newest:
         raise ValueError(f"{path} has format {found}, and this gpnb reads up to {newest}. Upgrade gpnb.")
+
+
+def write_archive(
+    path: str | os.PathLike[str], kind: str, version: int, description: Mapping[str, Any], arrays: Mapping[str, Any]
+) -> None:
+    """A NumPy archive of `arrays`, with the description as JSON under the name `kind`."""
+    entries: dict[str, Any] = {kind: json.dumps({"format": version, **description}), **arrays}
+    with replacing(Path(path)) as file:
+        np.savez(file, **entries)
+
+
+def read_archive(path: str | os.PathLike[str], kind: str, newest: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The description and the arrays. Nothing is unpickled."""
+    try:
+        with np.load(Path(path).expanduser(), allow_pickle=False) as archive:
+            arrays = {name: read_only(archive[name]) for name in archive}
+        description = json.loads(str(arrays[kind]))
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        raise ValueError(f"{path} is not a {kind} file saved by gpnb, or is damaged.") from None
+    check_format(description.get("format"), newest, path)
+    return description, arrays

@@ -86,6 +86,18 @@ def test_drift_of_a_spreadsheet_without_errors(tmp_path):
     assert "1 row(s)" in shown
 
 
+def test_sixteen_channels_and_a_run_list(tmp_path, reference_data):
+    (tmp_path / "runs.csv").write_text("start,stop,events\n2020-01-16,2020-01-17,1e6\n2020-01-18,2020-01-20,3e6\n")
+    changed = (
+        "-p time_column time_unix_s -p peak_column peak_* -p error_column err_* -p run_list runs.csv -p output_dir out"
+    )
+    shown = rerun(tmp_path, "02", "-p", "data", reference_data / "drift/perkeo3_sn_peaks.csv", *changed.split())
+    assert pd.read_csv(tmp_path / "out/correction.csv")["channel"].unique().tolist() == [f"peak_{i}" for i in range(16)]
+    assert len(pd.read_csv(tmp_path / "out/runs.csv")) == 2
+    assert len(gpnb.load_drift(tmp_path / "out/drift_13.npz").outliers) >= 22
+    assert "two levels" in shown
+
+
 def test_tuning_of_a_users_scan(tmp_path):
     Detector((1, 1.04, 0.98, 1), columns=3, rows=4).events(1500, rng=0).to_csv(tmp_path / "scan.csv", index=False)
     changed = "-p data scan.csv -p method paper -p budget 20 -p groups 2 -p output_dir out"

@@ -38,3 +38,9 @@ def simulate_drift(
     errors = PEAK * point_error * rng.uniform(0.85, 1.15, measured.sum())
     time = START + 3600.0 * hours
     return SimulatedDrift(time[measured], rng.normal(true_peak[measured], errors), errors, time, true_peak)
+
+
+def drifted(events: pd.DataFrame, drift: SimulatedDrift, time: FloatArray) -> pd.DataFrame:
+    """A detector's simulated events, as if they had been taken at these times."""
+    charges = events.filter(like="pmt").mul(np.interp(time, drift.true_time, drift.true_peak) / PEAK, axis=0)
+    return events.assign(**charges, time=time)

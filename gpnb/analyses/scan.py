@@ -54,6 +54,7 @@ class Scan(Result):
     untuned: PeakFits
     shares: FloatArray
     ends: FloatArray
+    pedestals: FloatArray
     dropped: int = 0
 
     def _gains(self, gains: ArrayLike) -> FloatArray:
@@ -160,13 +161,15 @@ def scan_from_events(
     pmts: Sequence[str] | None = None,
     weights: ArrayLike | None = None,
     pedestals: ArrayLike = 0.0,
+    corrections: ArrayLike = 1.0,
     centre: ArrayLike | None = None,
     fit_range: tuple[float, float] | None = None,
     guess: float | None = None,
 ) -> Scan:
     """A scan from each event's source position and its `charges` (events, PMTs).
 
-    `pedestals` are subtracted from the charges. `weights` may be negative, for a background run. `guess` is roughly
+    `pedestals` are subtracted from the charges, which are then multiplied by each event's drift `corrections`.
+    `weights` may be negative, for a background run. `guess` is roughly
     where the summed peak lies, and `fit_range` the channels to fit, both at factors of 1 and after the pedestals.
     """
     xs, ys, amounts = as_floats(x, "x"), as_floats(y, "y"), as_floats(charges, "charges")
@@ -180,6 +183,7 @@ def scan_from_events(
     if offsets.shape not in ((), (len(names),)) or not np.isfinite(offsets).all():
         raise ValueError(f"Expected one pedestal for each of the {len(names)} PMTs; got {pedestals!r}.")
     amounts -= offsets
+    amounts *= as_floats(corrections, "corrections").reshape(-1, 1)
     rows = np.flatnonzero(np.isfinite(xs + ys + weighted + amounts.sum(axis=1)))
     if not len(rows):
         raise ValueError("There is no event without a missing value.")
@@ -197,7 +201,16 @@ def scan_from_events(
     )
     ends = peak_fit.SOFT_ENDS if fit_range is None else peak_fit.HARD_ENDS
     untuned = _find_lines(events, guess) if fit_range is None else _fit_in_range(events, fit_range)
-    return Scan(grid, names, events, untuned, _shares(events, untuned.windows), ends, len(xs) - len(rows))
+    return Scan(
+        grid,
+        names,
+        events,
+        untuned,
+        _shares(events, untuned.windows),
+        ends,
+        np.resize(offsets, len(names)),
+        len(xs) - len(rows),
+    )
 
 
 def _by_position(grid: Grid, x: FloatArray, y: FloatArray) -> tuple[IntArray, IntArray]:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gpnb.analyses.drift import Drift
+from gpnb.analyses.drift_files import load_drift
 from gpnb.analyses.scan import Scan, scan_from_events
 from gpnb.io.table import Table, read_table, without_unit
 
@@ -50,6 +52,8 @@ def read_scan(
     x_column: str = "x",
     y_column: str = "y",
     weight_column: str | None = None,
+    drift: Drift | str | PathLike[str] | None = None,
+    time_column: str = "time",
     **options: Any,
 ) -> Scan:
     """Reads an event table: the source's position, and one charge per PMT.
@@ -57,9 +61,14 @@ def read_scan(
     The charges are `charge_columns`, or else the one numbered family of columns, in numeric order. A column named
     `weight` is used as such, unless `weight_column` names another, or is "".
 
+    With a `drift`, or its file, each event is corrected at its time first.
+
     A table with the columns x, y, `file` and perhaps `weight` is a manifest. Its files hold the charges, and
     lie relative to it. Further options are those of `scan_from_events`: pedestals, centre, fit_range and guess.
     """
+    drift = load_drift(drift) if isinstance(drift, str | PathLike) else drift
+    if drift and drift.series.kind != "gain":
+        raise ValueError("A scan is corrected by the drift of a gain. Offsets go into pedestals.")
     table = read_table(path)
     files = _listed_files(table)
     named = [] if charge_columns is None else np.atleast_1d(charge_columns).tolist()
@@ -77,12 +86,19 @@ def read_scan(
         if files is not None and (np.isnan(weights).all() or np.isnan(positions[row]).any()):
             raise ValueError(f"{table.path.name} has no x, y or weight for {events.path.name}.")
         where = positions if files is None else np.tile(positions[row], (len(events), 1))
-        parts.append(np.column_stack([where, weights, *map(events.numbers, columns)]))
+        times = np.zeros(len(events))
+        if drift:
+            own = files is None or time_column in events
+            times += events.times(time_column, drift.timezone) if own else table.times(time_column, drift.timezone)[row]
+        parts.append(np.column_stack([where, weights, times, *map(events.numbers, columns)]))
     if weight_column and not weighted:
         table.numbers(weight_column)  # raises, and lists the columns that exist
     joined = np.concatenate(parts)
-    x, y, weights = joined[:, :3].T
-    return scan_from_events(x, y, joined[:, 3:], pmts=columns, weights=weights if weighted else None, **options)
+    x, y, weights, times = joined[:, :4].T
+    if drift:
+        options["corrections"] = np.where(known := ~np.isnan(times), 1.0, np.nan)
+        options["corrections"][known] = drift.correction(times[known]).mean
+    return scan_from_events(x, y, joined[:, 4:], pmts=columns, weights=weights if weighted else None, **options)
 
 
 def scan_files(path: str | PathLike[str]) -> list[Path]:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import lsq_linear
 
+from gpnb.analyses.energy import Gains
 from gpnb.analyses.scan_loss import Loss, MapLoss
 from gpnb.arrays import FloatArray
 from gpnb.bo.study import Study
@@ -35,6 +37,7 @@ class Tuned(Result):
     before: FloatArray
     slopes: FloatArray
     scan_verdict: Verdict
+    pedestals: FloatArray
 
     @property
     def gains(self) -> FloatArray:
@@ -95,6 +98,26 @@ class Tuned(Result):
     @property
     def gain_errors(self) -> FloatArray:
         return np.sqrt(np.diagonal(self.covariance))
+
+    @property
+    def calibration(self) -> Gains:
+        """What `gpnb.energies` needs."""
+        grid, size = self.map_loss.grid, self.before.size
+        spots, untuned = (
+            np.array([grid.centre_weights, np.full(size, 1 / size)]),
+            grid.centre_weights @ self.before.ravel(),
+        )
+        # The first residuals are the peaks over √size. PMTs that share a factor share its slope.
+        slopes = spots @ self.slopes[:size] * np.sqrt(size) @ (self.members / self.members.sum(axis=0)).T / untuned
+        # The centre peak has the same events before and after, so its error cancels there.
+        errors = np.linalg.norm((spots - grid.centre_weights) * self.study.best.errors, axis=1) / untuned
+        return Gains(
+            self.pmts, self.gains, self.covariance, self.pedestals, spots @ self.after.ravel() / untuned, errors, slopes
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes the gains and pedestals, for `gpnb.energies` and `gpnb.load_gains`."""
+        self.calibration.save(path)
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame({"pmt": self.pmts, "gain": self.gains, "error": self.gain_errors})

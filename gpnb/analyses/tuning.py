@@ -165,4 +165,5 @@ def tune_gains(
         before,
         slopes,
         scan.verdict if isinstance(scan, Scan) else Verdict(),
+        scan.pedestals if isinstance(scan, Scan) else np.zeros(len(pmts)),
     )

@@ -13,7 +13,7 @@ from gpnb.io.times import datetimes
 
 @dataclass(frozen=True)
 class Window:
-    """A window, its mean correction, and the relative errors of a measurement that uses it."""
+    """A window, its mean correction, and the errors of a measurement that uses it: relative ones, for a gain."""
 
     start: pd.Timestamp
     stop: pd.Timestamp
@@ -54,7 +54,7 @@ class Windows:
         return self.between(0, len(self.edges) - 1)
 
 
-def all_windows(correction: Predictive, edges: FloatArray, statistical_error: float) -> Windows:
+def all_windows(correction: Predictive, edges: FloatArray, statistical_error: float, relative: bool) -> Windows:
     """One covariance, of the integrals over the cells between even `edges`, gives every window by running sums."""
     if not statistical_error >= 0:
         raise ValueError(f"The statistical error must be 0 or more; got {statistical_error}.")
@@ -70,4 +70,9 @@ def all_windows(correction: Predictive, edges: FloatArray, statistical_error: fl
     length[length <= 0] = np.nan
     average = (running_mean - running_mean[:, None]) / length
     variance = np.maximum(np.diagonal(running) + np.diagonal(running)[:, None] - 2 * running, 0)
-    return Windows(edges, average, statistical_error / np.sqrt(length / cells), np.sqrt(variance) / length / average)
+    return Windows(
+        edges,
+        average,
+        statistical_error / np.sqrt(length / cells),
+        np.sqrt(variance) / length / (average if relative else 1),
+    )

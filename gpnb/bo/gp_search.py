@@ -19,6 +19,10 @@ from gpnb.results import rounded
 
 #: The global model takes the best points and an even sample of the rest, so that a step's cost stays bounded.
 MAX_POINTS = 300
+#: Local steps begin after this many evaluations per parameter.
+START = 4
+#: A point need be matched only to this share of its height above the best one, so far ones do not blur the minimum.
+SLACK = 1e-3
 
 
 def _spread_out(history: History, rng: np.random.Generator, choices: int = 5) -> FloatArray:
@@ -51,7 +55,9 @@ def _without_penalties(history: History) -> History:
 
 
 def _data(history: History, rows: IntArray, origin: FloatArray | float, scale: float) -> Data:
-    return Data((history.points[rows] - origin) / scale, history.losses[rows], history.loss_errors[rows] ** 2)
+    losses = history.losses[rows]
+    variances = history.loss_errors[rows] ** 2 + (SLACK * (losses - losses.min())) ** 2
+    return Data((history.points[rows] - origin) / scale, losses, variances)
 
 
 def _global_rows(history: History) -> IntArray:
@@ -63,7 +69,7 @@ def _local_rows(history: History) -> IntArray | None:
     """The points around the best one, if it is their turn and they differ by more than noise."""
     size, best = len(history.bounds), history.points[history.losses.argmin()]
     count = min(int(0.65 * (size + 1) * (size + 2)) + 5, MAX_POINTS)  # a third more than a quadratic needs
-    if len(history) % 2 == 0 or len(history) < min(count, 7 * size):
+    if len(history) % 2 == 0 or len(history) < min(count, START * size):
         return None
     rows = np.argsort(np.linalg.norm(history.points - best, axis=1))[:count]
     noise = np.hypot(np.median(history.loss_errors[rows]), history.memo.get("local", {}).get("noise", 0.0))

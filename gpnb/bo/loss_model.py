@@ -83,7 +83,7 @@ def fit_loss_model(
         noisy = earlier.get("noise", np.inf) < 0.03 * spread
         climbs.append((space.coordinates(usual | {"noise": 0.3 * spread}) if noisy else centre, 2 * steps))
     quadratic = _as_quadratic(data)
-    if quadratic and earlier.get("matern.amplitude", np.inf) > 7 * quadratic["matern.amplitude"]:
+    if quadratic and earlier.get("matern.amplitude", np.inf) > max(7 * quadratic["matern.amplitude"], 3e-3 * spread):
         climbs.append((space.coordinates(usual | quadratic), 2 * steps))
     if len(climbs) == 1 and earlier and not refit:
         return Surrogate(fitting.solve(problem, space.values(climbs[0][0])))

@@ -22,6 +22,8 @@ from gpnb.gp.solver import central_differences
 from gpnb.results import Prediction
 
 TAIL_DEGREES = 5
+#: A longer series that cannot be binned spans a thousand length scales, and fixes its hyperparameters well enough.
+MAX_POINTS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,8 @@ class Averaged(Predictive):
         return (replace(self.best, solver=solve(self.best.solver.problem, values), fit=None) for values in self.values)
 
     def predict(self, x: ArrayLike) -> Prediction:
+        if len(self.weights) == 1:
+            return next(self._members()).predict(x)
         centre = self.best.predict(x).mean
         shift, square, observed = np.zeros((3, len(centre)))
         for weight, member in zip(self.weights, self._members(), strict=True):
@@ -110,9 +114,11 @@ def average_over_hyperparameters(best: Posterior) -> Averaged:
     """For a fitted posterior of one input."""
     assert best.fit is not None
     space, size = best.fit.space, len(best.data)
+    if size > MAX_POINTS or not len(space):
+        return Averaged(best, (best.solver.values,), np.ones(1))
     log_posterior = _log_posterior(best, space)
     # Many points make the posterior narrow and Gaussian, so that fewer draws do.
-    draws, adaptations, members = (256, 2, 128) if size < 5000 else (64, 1, 32) if size < 100_000 else (32, 0, 12)
+    draws, adaptations, members = (256, 2, 128) if size < 1000 else (128, 1, 48) if size < 10_000 else (64, 0, 16)
 
     # A size that collapsed is restarted where the flat prior will put it: near the precision of the data.
     floor = np.where([role is Role.LENGTH for role in space.roles], 0, np.std(np.diff(best.data.y)) / size**0.5)

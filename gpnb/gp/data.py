@@ -40,13 +40,15 @@ def in_order(x: Any, names: tuple[str, ...]) -> Any:
 class Data:
     """Points `x` (n, d), values `y` (n,), and `errors`: their variances (n,) or their covariance (n, n).
 
-    `dropped` counts the rows that were left out because of a NaN.
+    `dropped` counts the rows that were left out because of a NaN. The columns of `nuisance` enter y with unknown
+    coefficients, but are no part of the function.
     """
 
     x: FloatArray
     y: FloatArray
     errors: FloatArray
     dropped: int = 0
+    nuisance: FloatArray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -63,7 +65,13 @@ class Data:
 
     def take(self, rows: IntArray) -> "Data":
         errors = self.errors[rows] if self.errors.ndim == 1 else self.errors[np.ix_(rows, rows)]
-        return replace(self, x=self.x[rows], y=self.y[rows], errors=errors)
+        return replace(
+            self,
+            x=self.x[rows],
+            y=self.y[rows],
+            errors=errors,
+            nuisance=None if self.nuisance is None else self.nuisance[rows],
+        )
 
 
 def checked_data(x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, ycov: ArrayLike | None = None) -> Data:

@@ -95,7 +95,7 @@ class DenseSolver(ExactSolver):
 
     def gradient(self, space: SearchSpace, u: FloatArray) -> FloatArray:
         """½ tr((ααᵀ − C⁻¹) dC): autograd sees only the kernel, strip by strip, never the factorisation."""
-        weights = self._device.tensor(self._weights * [1.0, self._level_variance**0.5][: self._weights.shape[1]])
+        weights = self._device.tensor(np.column_stack([self._weights[:, 0], self._weights[:, 1:] @ self.spread]))
         pull = torch.cholesky_inverse(self._factor).T.addmm_(weights, weights.T, beta=-1)
         slopes = {name: np.zeros_like(self.values[name]) for name in space.names}
         slopes["noise"] = self.values["noise"] * float(pull.trace())
@@ -122,6 +122,5 @@ class DenseSolver(ExactSolver):
         alpha, step = self._weight_tensor[:, 0].contiguous(), 1e-4
         here = self._times_covariance(self.values, alpha)
         moved = [self._times_covariance(space.values(u + shift), alpha) for shift in step * np.eye(len(u))]
-        white = self._whiten(((torch.stack(moved) - here) / step).T.numpy(force=True))
-        white = white - self._white_ones @ (self._white_ones.T @ white) * self._level_variance
+        white = self._beyond_basis(((torch.stack(moved) - here) / step).T.numpy(force=True))
         return white.T @ white / 2

@@ -92,9 +92,11 @@ class GP(Prior):
         self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, *, ycov: ArrayLike | None = None
     ) -> Posterior:
         """The posterior with the most likely hyperparameters (Eq. 7). Given values are starts, unless `Fixed`."""
-        data = checked_data(x, y, yerr, ycov)
+        return replace(self.fit_checked(checked_data(x, y, yerr, ycov)), input_names=column_names(x))
+
+    def fit_checked(self, data: Data) -> Posterior:
         if len(data) < 2:
             raise ValueError("One point cannot fix any hyperparameter. Give them, and use condition().")
         problem = self.problem(data)
         fit, solver = fitting.fit(problem, SearchSpace(self.parameters, problem.data, problem.unknown_mean))
-        return Posterior(self, data, solver, fit, column_names(x))
+        return Posterior(self, data, solver, fit)

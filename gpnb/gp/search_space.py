@@ -153,7 +153,7 @@ class SearchSpace:
 
     def at_bounds(self, u: FloatArray) -> FloatArray:
         """−1 at a lower bound, +1 at an upper one, and 0 in between."""
-        return (u > self.upper - 1e-6) * 1.0 - (u < self.lower + 1e-6)
+        return (u > self.upper - 1e-6).astype(np.float64) - (u < self.lower + 1e-6)
 
     @cached_property
     def given(self) -> FloatArray:

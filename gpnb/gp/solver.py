@@ -1,7 +1,8 @@
 """What a solver gives, and the algebra that all exact ones share.
 
 Symbols: K is the kernel matrix of the n data, C = K + errors + noise² their covariance, and L its Cholesky factor.
-An unknown constant mean has a flat prior and is integrated out (Rasmussen & Williams, Eqs. 2.42 and 2.45).
+An unknown mean and the coefficients of other basis functions have flat priors, and are integrated out
+ (Rasmussen & Williams, Eqs. 2.42 and 2.45).
 """
 
 from abc import ABC, abstractmethod
@@ -26,18 +27,27 @@ JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6)
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A kernel and data, from whose y any known mean has been subtracted."""
+    """A kernel and data, from whose y any known mean has been subtracted.
+
+    `trend` gives columns of further basis functions, whose coefficients are unknown.
+    """
 
     kernel: Kernel
     data: Data
     unknown_mean: bool
     device: Device = CPU
+    trend: Callable[[FloatArray], FloatArray] | None = None
+
+    def basis(self, x: FloatArray) -> FloatArray:
+        """The functions with unknown coefficients, at x: a constant for an unknown mean, then the trend."""
+        constant = np.ones((len(x), int(self.unknown_mean)))
+        return constant if self.trend is None else np.hstack([constant, self.trend(x)])
 
     @cached_property
     def columns(self) -> FloatArray:
-        """The y values, and a column of ones for an unknown mean."""
-        y = self.data.y
-        return np.column_stack([y - self.offset, np.ones_like(y)]) if self.unknown_mean else y[:, None].copy()
+        """The y values, the basis, and any nuisance columns."""
+        nuisance = [] if self.data.nuisance is None else [self.data.nuisance]
+        return np.column_stack([self.data.y - self.offset, self.basis(self.data.x), *nuisance])
 
     @cached_property
     def offset(self) -> float:
@@ -81,14 +91,18 @@ class ExactSolver(Solver):
         else:
             raise np.linalg.LinAlgError("The covariance of the data is singular. Give yerr or noise.")
         log_determinant, white = factorised
-        self._white_y, self._white_ones = white[:, 0], white[:, 1:]
-        self._level, self._level_variance = 0.0, 0.0
-        if problem.unknown_mean:
-            ones = white[:, 1]
-            self._level_variance = 1 / float(ones @ ones)
-            self._level = float(ones @ self._white_y) * self._level_variance
-            self._white_y = self._white_y - self._level * ones
-            log_determinant -= np.log(2 * np.pi * self._level_variance)
+        self._white_y, self._white_basis = white[:, 0], white[:, 1:]
+        #: The basis functions' coefficients, and a root of their covariance.
+        self.coefficients, self.spread = np.zeros(0), np.zeros((0, 0))
+        if white.shape[1] > 1:
+            products = white.T @ white
+            sizes = np.sqrt(np.diagonal(products)[1:]) + 1e-150
+            precisions, axes = np.linalg.eigh(products[1:, 1:] / sizes / sizes[:, None])
+            known = precisions > 1e-12  # a subset of the data may lack a group
+            self.spread = axes[:, known] / np.sqrt(precisions[known]) / sizes[:, None]
+            self.coefficients = self.spread @ (products[0, 1:] @ self.spread)
+            self._white_y = self._white_y - self._white_basis @ self.coefficients
+            log_determinant += np.log(precisions[known] / (2 * np.pi)).sum() + 2 * np.log(sizes[sizes > 1e-149]).sum()
         chi2 = self._white_y @ self._white_y
         self.log_likelihood = -0.5 * float(chi2 + log_determinant + len(white) * np.log(2 * np.pi))
 
@@ -126,27 +140,44 @@ class ExactSolver(Solver):
 
     @cached_property
     def _weights(self) -> FloatArray:
-        """Columns α = C⁻¹ (y − mean), and C⁻¹ 1 for an unknown mean."""
+        """Columns α = C⁻¹ (y − mean), and C⁻¹ times each basis function."""
         columns = self.problem.columns.copy()
-        columns[:, 0] -= self._level
+        columns[:, 0] -= columns[:, 1:] @ self.coefficients
         return self._solve(columns)
 
-    def _with_mean(self, explained: Any, total_weight: float | FloatArray = 1.0) -> tuple[Any, Any]:
-        """From K(x, data) `_weights`: the posterior mean, and the error that an unknown mean adds to it."""
-        mean = explained[:, 0] + (self.problem.offset + self._level) * total_weight
-        return mean, (total_weight - explained[:, -1]) * self._level_variance**0.5
+    def _with_mean(self, explained: FloatArray, basis: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """From K(x, data) `_weights`: the posterior mean, and a root of the covariance that the coefficients add."""
+        mean = explained[:, 0] + basis @ self.coefficients[: basis.shape[1]]
+        if self.problem.unknown_mean:
+            mean += self.problem.offset * basis[:, 0]
+        return mean, basis @ self.spread[: basis.shape[1]] - explained[:, 1:] @ self.spread
 
     def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         explained, variance = self._condition(x)
-        mean, mean_error = self._with_mean(explained)
-        return mean, np.maximum(variance, 0) + mean_error**2
+        mean, root = self._with_mean(explained, self.problem.basis(x))
+        return mean, np.maximum(variance, 0) + np.square(root).sum(axis=1)
 
     def weighted_sums(self, x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
-        with_data, among = self._prior_of_sums(x, weights)
+        (with_data, among), basis = self._prior_of_sums(x, weights), self.problem.basis(x)
         white = self._whiten(with_data)
-        mean, mean_error = self._with_mean(with_data.T @ self._weights, 1.0 if weights is None else weights.sum(1))
-        covariance = among - white.T @ white + np.outer(mean_error, mean_error)
+        mean, root = self._with_mean(with_data.T @ self._weights, basis if weights is None else weights @ basis)
+        covariance = among - white.T @ white + root @ root.T
         return mean, (covariance + covariance.T) / 2
+
+    def _beyond_basis(self, columns: FloatArray) -> FloatArray:
+        """L⁻¹ columns, less what the basis functions can mimic."""
+        white, directions = self._whiten(columns), self._white_basis @ self.spread
+        return white - directions @ (directions.T @ white)
+
+    def significances(self, columns: FloatArray) -> FloatArray:
+        """For each column over the data: its coefficient over its error, if it alone were added to the basis."""
+        white = self._beyond_basis(columns)
+        return np.asarray(self._white_y @ white / np.maximum(np.linalg.norm(white, axis=0), 1e-150))
+
+    @property
+    def scaled_residuals(self) -> FloatArray:
+        """α: each point's residual over its own variance."""
+        return self._weights[:, 0]
 
     def _prior_of_sums(self, x: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
         """The prior covariance of the sums with the data, and among themselves."""
@@ -156,10 +187,10 @@ class ExactSolver(Solver):
 
     def pulls(self) -> FloatArray:
         """Each point's distance from what all the others predict, in standard deviations (R & W, Eq. 5.12)."""
-        if self.problem.unknown_mean and len(self.problem.data) == 1:
-            return np.zeros(1)
-        precision = self._inverse_diagonal() - self._weights[:, -1] ** 2 * self._level_variance
-        return self._weights[:, 0] / np.sqrt(precision)
+        diagonal = self._inverse_diagonal()
+        precision = diagonal - np.square(self._weights[:, 1:] @ self.spread).sum(axis=1)
+        # A point that alone fixes a coefficient cannot be predicted by the others.
+        return np.where(precision > 1e-10 * diagonal, self._weights[:, 0] / np.sqrt(np.abs(precision) + 1e-300), 0.0)
 
 
 def central_differences(function: Callable[[FloatArray], Any], u: FloatArray, step: float) -> FloatArray:

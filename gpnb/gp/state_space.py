@@ -46,7 +46,7 @@ def _model(kernel: Kernel, values: Values) -> kalman.Model:
 class StateSpaceSolver(ExactSolver):
     """Vectors over the data come and go in the user's order; whitened ones are in the order of time."""
 
-    quick_size = 4000
+    quick_size = 1000
     growth = 8.0
 
     def __init__(self, problem: Problem, values: Values) -> None:
@@ -113,8 +113,8 @@ class StateSpaceSolver(ExactSolver):
         scatter = np.sqrt(self._in_user_order(self._variances))[:, None] * rng.standard_normal((len(data), size))
         toys = self._solve(prior[: len(data)] + scatter)
         explained = self._kernel_times(x, data.x, np.column_stack([toys, self._weights]))
-        mean, mean_error = self._with_mean(explained[:, size:])
-        return (prior[len(data) :] - explained[:, :size]).T + mean + rng.standard_normal((size, 1)) * mean_error
+        mean, root = self._with_mean(explained[:, size:], self.problem.basis(x))
+        return (prior[len(data) :] - explained[:, :size]).T + mean + rng.standard_normal((size, root.shape[1])) @ root.T
 
     def gradient(self, space: SearchSpace, u: FloatArray) -> FloatArray:
         return central_differences(lambda v: StateSpaceSolver(self.problem, space.values(v)).log_likelihood, u, 1e-4)

@@ -1,17 +1,14 @@
 """Saved models: one NumPy archive of arrays and a JSON description. Loading never runs code."""
 
-import json
-import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpnb.arrays import FloatArray, read_only
-from gpnb.files import check_format, replacing
+from gpnb.arrays import FloatArray
+from gpnb.files import read_archive, write_archive
 from gpnb.gp import formulas
 from gpnb.gp.data import Data
 from gpnb.gp.device import Device
@@ -78,33 +75,38 @@ def _probes(prior: Prior, support: FloatArray, values: Values) -> dict[str, Floa
     return {"mean": prior.known_mean(x), "kernel": prior.kernel.matrix(values, x, x)}
 
 
-def _listed(values: Values) -> dict[str, Any]:
+def listed(values: Values) -> dict[str, Any]:
     return {name: np.asarray(value).tolist() for name, value in values.items()}
 
 
-def _arrays(listed: dict[str, Any]) -> Values:
-    return {name: np.array(value, dtype=np.float64) for name, value in listed.items()}
+def arrays_of(saved: dict[str, Any]) -> Values:
+    return {name: np.array(value, dtype=np.float64) for name, value in saved.items()}
+
+
+def describe_fit(posterior: Posterior) -> dict[str, Any]:
+    """The hyperparameters and the optima that were found, for `restore_fit`."""
+    fit = posterior.fit
+    optima = fit and [
+        {"values": listed(fit.space.values(o.u)), "log_likelihood": o.log_likelihood, "converged": bool(o.converged)}
+        for o in fit.optima
+    ]
+    return {"values": listed(posterior.solver.values), "optima": optima}
+
+
+def restore_fit(prior: GP, data: Data, saved: dict[str, Any]) -> Posterior:
+    problem, fit = prior.problem(data), None
+    if saved["optima"]:
+        space = SearchSpace(prior.parameters, problem.data, problem.unknown_mean)
+        optima = [Optimum(space.coordinates(o["values"]), o["log_likelihood"], o["converged"]) for o in saved["optima"]]
+        fit = Fit(space, tuple(optima))
+    return Posterior(prior, data, solve(problem, arrays_of(saved["values"])), fit, tuple(saved.get("input_names", ())))
 
 
 def _exact_parts(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Any]]:
-    data, fit = posterior.data, posterior.fit
-    optima = fit and [
-        {"values": _listed(fit.space.values(o.u)), "log_likelihood": o.log_likelihood, "converged": bool(o.converged)}
-        for o in fit.optima
-    ]
-    return {"dropped": data.dropped, "optima": optima}, {"y": data.y, "errors": data.errors}
-
-
-def _exact_model(prior: GP, values: Values, description: dict[str, Any], arrays: dict[str, FloatArray]) -> Posterior:
-    data = Data(arrays["x"], arrays["y"], arrays["errors"], description["dropped"])
-    problem, fit = prior.problem(data), None
-    if description["optima"]:
-        space = SearchSpace(prior.parameters, problem.data, problem.unknown_mean)
-        optima = [
-            Optimum(space.coordinates(o["values"]), o["log_likelihood"], o["converged"]) for o in description["optima"]
-        ]
-        fit = Fit(space, tuple(optima))
-    return Posterior(prior, data, solve(problem, values), fit, tuple(description["input_names"]))
+    data = posterior.data
+    if data.nuisance is not None or posterior.solver.problem.trend is not None:
+        raise ValueError("This posterior has steps, groups or a covariate. Save the drift that it belongs to.")
+    return describe_fit(posterior) | {"dropped": data.dropped}, {"y": data.y, "errors": data.errors}
 
 
 def _sparse_parts(posterior: SparsePosterior) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -117,7 +119,7 @@ def _sparse_parts(posterior: SparsePosterior) -> tuple[dict[str, Any], dict[str,
         "level": solver.level,
         "elbo": solver.log_likelihood,
         "points": posterior.points,
-        "errors": _listed(posterior.errors),
+        "errors": listed(posterior.errors),
         "complete": posterior.complete,
         "verdict": [posterior.verdict.warnings, posterior.verdict.notes],
     }
@@ -136,7 +138,14 @@ def _sparse_model(
     solver = VariationalSolver(features, belief, Missed(**sparse["missed"]), sparse["level"], values, sparse["elbo"])
     verdict, names = Verdict(*map(tuple, sparse["verdict"])), tuple(description["input_names"])
     return SparsePosterior(
-        prior, solver, sparse["points"], arrays["pulls"], _arrays(sparse["errors"]), sparse["complete"], verdict, names
+        prior,
+        solver,
+        sparse["points"],
+        arrays["pulls"],
+        arrays_of(sparse["errors"]),
+        sparse["complete"],
+        verdict,
+        names,
     )
 
 
@@ -145,16 +154,14 @@ def save(posterior: Conditioned, path: str | PathLike[str]) -> None:
     prior, values = posterior.prior, posterior.solver.values
     own, arrays = _exact_parts(posterior) if isinstance(posterior, Posterior) else _sparse_parts(posterior)
     description = {
-        "format": FORMAT,
         "kernel": _describe(prior.kernel),
         "mean": "function" if callable(prior.mean) else prior.mean,
         "noise": _describe(prior.noise),
-        "values": _listed(values),
+        "values": listed(values),
         "input_names": posterior.input_names,
     }
     arrays |= {f"{part}_probe": probe for part, probe in _probes(prior, posterior.support, values).items()}
-    with replacing(Path(path)) as file:
-        np.savez(file, model=json.dumps(description | own), x=posterior.support, **arrays)
+    write_archive(path, "model", FORMAT, description | own, arrays | {"x": posterior.support})
 
 
 def load(
@@ -165,13 +172,7 @@ def load(
     A file cannot hold code. Pass a `mean` function again, and a GPyTorch `kernel` (a list, if there are several):
     they are checked against stored values.
     """
-    try:
-        with np.load(Path(path).expanduser(), allow_pickle=False) as archive:
-            arrays = {name: read_only(archive[name]) for name in archive}
-        description = json.loads(str(arrays["model"]))
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
-        raise ValueError(f"{path} is not a model saved by gpnb, or is damaged.") from None
-    check_format(description.get("format"), FORMAT, path)
+    description, arrays = read_archive(path, "model", FORMAT)
     if description["mean"] == "function" and mean is None:
         raise ValueError("This model has a function as its mean, which a file cannot hold. Pass it again as mean=.")
     modules = iter(kernel if isinstance(kernel, list) else [kernel])
@@ -180,7 +181,7 @@ def load(
         mean or description["mean"],
         _rebuild(description["noise"], modules),
     )
-    prior, values = GP(*settings, device=device), _arrays(description["values"])
+    prior, values = GP(*settings, device=device), arrays_of(description["values"])
     if set(values) != {parameter.name for parameter in prior.parameters}:
         raise ValueError(f"The kernel that was passed is not the saved one, whose parameters are {list(values)}.")
     for part, probe in _probes(prior, arrays["x"], values).items():
@@ -188,7 +189,7 @@ def load(
         if not np.allclose(probe, stored, rtol=1e-9, atol=1e-12 * np.abs(stored).max()):
             raise ValueError(f"The {part} that was passed is not the one with which this model was saved.")
     if (sparse := description.get("sparse")) is None:
-        return _exact_model(prior, values, description, arrays)
+        return restore_fit(prior, Data(arrays["x"], arrays["y"], arrays["errors"], description["dropped"]), description)
     likelihood = _LIKELIHOODS[sparse["likelihood"][0]](**sparse["likelihood"][1])
     return _sparse_model(
         SVGP(*settings, device=device, inducing=sparse["inducing"], likelihood=likelihood), values, description, arrays

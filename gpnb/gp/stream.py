@@ -21,7 +21,7 @@ class Batch(Data):
     offset: FloatArray | Any = None
 
     def take(self, rows: IntArray | slice) -> "Batch":
-        return Batch(self.x[rows], self.y[rows], self.errors[rows], 0, self.offset[rows])
+        return Batch(self.x[rows], self.y[rows], self.errors[rows], offset=self.offset[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Stream:
         kept = ~np.isnan(total) if np.isnan(total).any() else slice(None)
         self.likelihood.check(y[kept])
         offset = self.known_mean(x[kept]) + np.log(exposure[kept])
-        return Batch(x[kept], y[kept], yerr[kept] ** 2, len(rows) - len(offset), offset)
+        return Batch(x[kept], y[kept], yerr[kept] ** 2, len(rows) - len(offset), offset=offset)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         """One row from each of `size` equal stretches: fair to sorted data, and kind to a disk."""

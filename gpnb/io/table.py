@@ -51,6 +51,23 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return bool(self._matches(name))
 
+    def matching(self, pattern: str) -> list[str]:
+        """The columns that fit a pattern such as peak_*, in numeric order. A name without * stands for itself."""
+        if "*" not in pattern:
+            return [pattern]
+        found = [
+            name for name in self.names if re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), name, re.IGNORECASE)
+        ]
+        if not found:
+            raise ValueError(
+                f"{self.path.name} has no column like {pattern!r}. Its columns are: {', '.join(self.names)}."
+            )
+        return sorted(found, key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)])
+
+    def frame(self, pattern: str) -> pd.DataFrame:
+        """The numbers of all `matching` columns."""
+        return pd.DataFrame({name: self.numbers(name) for name in self.matching(pattern)})
+
     def _column(self, name: str) -> pd.Series:
         found = self._matches(name)
         if len(found) != 1:

@@ -6,45 +6,116 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
+from gpnb.analyses.channels import Drifts
 from gpnb.analyses.drift import Drift
+from gpnb.analyses.runs import Runs
 from gpnb.analyses.windows import Window, Windows
 from gpnb.arrays import FloatArray
-from gpnb.io.times import datetimes
 from gpnb.ui import style
 from gpnb.ui.explorer import STYLE, Explorer, button, row
 from gpnb.ui.run import Run
+
+#: Beyond this many, error bars would only hide the points, and a sample of them is drawn as dots.
+MAX_BARS, MAX_DOTS = 2000, 20_000
+
+
+def _dates(seconds: FloatArray) -> np.ndarray:
+    return np.round(seconds * 1e3).astype("datetime64[ms]")
+
+
+def _thinned(count: int) -> slice:
+    return slice(None, None, 1 + count // MAX_DOTS)
 
 
 def plot_series(
     time: FloatArray, values: FloatArray, errors: FloatArray | None, label: str, ylabel: str, ax: Axes | None = None
 ) -> Axes:
-    """Measurements against dates. Beyond a few thousand, error bars would only hide the points."""
-    ax = style.axes(ax)
-    if len(time) > 3000:
-        ax.plot(datetimes(time), values, ",", color="0.35", label=style.as_text(label), rasterized=True)
+    """Measurements against dates."""
+    ax, known = style.axes(ax), np.isfinite(time + values)
+    if len(time) > MAX_BARS:
+        rows = np.flatnonzero(known)[shown := _thinned(len(time))]
+        label += f" (1 in {shown.step})" * (shown.step > 1)
+        ax.plot(_dates(time[rows]), values[rows], ".", color="0.5", markersize=1, zorder=0, label=style.as_text(label))
     else:
-        ax.errorbar(datetimes(time), values, errors, label=style.as_text(label), **style.DENSE_DATA)
-    ax.set_ylabel(ylabel)
+        bars = None if errors is None else np.abs(errors[known])
+        ax.errorbar(_dates(time[known]), values[known], bars, label=style.as_text(label), **style.DENSE_DATA)
+    ax.set_ylabel(style.as_text(ylabel))
     ax.ticklabel_format(axis="y", useOffset=False)
     style.date_axis(ax)
     style.legend(ax)
     return ax
 
 
+def _mark_outliers(drift: Drift, ax: Axes) -> None:
+    """Those beyond the plot's range are drawn at its edge."""
+    low, high = ax.set_ylim(ax.get_ylim())
+    with np.errstate(divide="ignore", invalid="ignore"):
+        values = np.nan_to_num(drift.series.pointwise(drift.rejected)[0], nan=high)
+    ax.plot(
+        _dates(drift.rejected.time),
+        values.clip(low, high),
+        "x",
+        color=style.ORANGE,
+        clip_on=False,
+        zorder=6,
+        label="left out",
+    )
+
+
 def plot_drift(
     drift: Drift, label: str = "measured", truth: FloatArray | None = None, pulls: bool = True, ax: Axes | None = None
 ) -> Axes:
-    """The correction with its band, over the pointwise corrections. `truth` is given at `drift.times`."""
-    data, grid = drift.posterior.data, np.linspace(drift.times.min(), drift.times.max(), 1200)
-    errors = np.sqrt(data.variances) if data.variances.any() else None
-    ax = plot_series(drift.times, data.y, errors, label, "correction $c_T$", style.axes(ax, 4.2))
-    correction = drift.correction(grid)
-    style.band(ax, datetimes(grid), correction.mean, correction.std, "correction")
+    """The correction with its band, over the pointwise corrections. `truth` has one value for each row of the input."""
+    data, curve = drift.posterior.data, drift.table()
+    errors, times = np.sqrt(data.variances) if data.variances.any() else None, curve["time"].dt.tz_localize(None)
+    name = "correction (factor)" if drift.series.kind == "gain" else "correction (added)"
+    ax = plot_series(drift.times, data.y, errors, label, name, style.axes(ax, 4.2))
+    style.band(ax, times, curve["correction"].to_numpy(), curve["error"].to_numpy(), "correction")
     if truth is not None:
-        ax.plot(datetimes(drift.times), truth, ".", color=style.RED, markersize=2, zorder=5, label="truth")
+        ax.plot(
+            _dates(drift.times), truth[drift.series.rows], ".", color=style.RED, markersize=2, zorder=5, label="truth"
+        )
+    for number, step in enumerate(drift.series.steps):
+        ax.axvline(_dates(np.array(step.latest)), color=style.GREEN, linestyle=":", label=None if number else "step")  # type: ignore[arg-type]
+    if len(drift.rejected):
+        _mark_outliers(drift, ax)
     style.legend(ax)
     if pulls:
-        style.date_axis(style.pull_panel(ax, datetimes(drift.times), drift.posterior.pulls))
+        shown = _thinned(len(data))
+        style.date_axis(style.pull_panel(ax, _dates(drift.times[shown]), drift.posterior.pulls[shown]))
+    return ax
+
+
+def plot_overview(drifts: Drifts, label: str) -> Axes:
+    """One small panel per channel."""
+    columns = 2 if len(drifts.channels) <= 8 else 4
+    rows = -(-len(drifts.channels) // columns)
+    axes = style.panels(rows, columns, 0.6 + 1.4 * rows, sharex=True, squeeze=False).ravel()
+    entries = {}
+    for ax, (name, drift) in zip(axes, drifts.channels.items(), strict=False):
+        plot_drift(drift, label, pulls=False, ax=ax).set(xlabel="", ylabel="")
+        entries |= dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
+        ax.get_legend().remove()
+        ax.set_title(style.as_text(name), loc="left", fontsize="small")
+        ax.tick_params(labelsize="x-small")
+        ax.xaxis.get_major_locator().maxticks = dict.fromkeys(range(8), 20 // columns)
+        ax.xaxis.get_major_locator().minticks = 2
+    for unused in axes[len(drifts.channels) :]:
+        unused.set_axis_off()
+    ax.figure.legend(entries.values(), entries, loc="outside upper right", ncols=6, frameon=False, fontsize="small")
+    ax.figure.supxlabel("time (UTC)", fontsize="medium")
+    ax.figure.supylabel("correction", fontsize="medium")
+    return ax
+
+
+def plot_runs(runs: Runs, ax: Axes | None = None) -> Axes:
+    """Each run's systematic error, and whether it is worth using."""
+    ax, errors = style.axes(ax, 2.6), runs.table()["error"].to_numpy()
+    for label, colour, rows in ("used", style.BLUE, runs.chosen), ("dropped", style.ORANGE, ~runs.chosen):
+        ax.hlines(errors[rows], _dates(runs.start[rows]), _dates(runs.stop[rows]), colour, linewidth=3, label=label)
+    ax.set(ylabel="error of the run's correction", yscale="log")
+    style.date_axis(ax)
+    style.legend(ax)
     return ax
 
 

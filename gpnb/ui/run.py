@@ -15,7 +15,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 import gpnb
-from gpnb.gp.posterior import Conditioned
 from gpnb.io.outputs import sha256, write_csv, write_outputs
 from gpnb.results import Verdict
 from gpnb.ui.parameters import checked_parameters
@@ -51,7 +50,7 @@ class Run:
         results: Mapping[str, Any],
         verdict: Verdict,
         complete: bool = True,
-        models: Mapping[str, Conditioned] | None = None,
+        models: Mapping[str, Any] | None = None,
     ) -> None:
         """Writes a CSV, PNG or model file for each name, and `result.json`. An incomplete run gets its own folder."""
         hashes = [{"file": path.name, "sha256": sha256(path)} for path in inputs]

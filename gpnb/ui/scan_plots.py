@@ -129,3 +129,19 @@ def plot_gains(results: Mapping[str, Tuned], ax: Axes | None = None) -> Axes:
     ax.set_ylabel("gain factor ±1σ")
     style.legend(ax)
     return ax
+
+
+def plot_line(spectra: Mapping[str, FloatArray], true_energy: float, ax: Axes | None = None) -> Axes:
+    """Spectra of one line, each labelled with its mean and its width."""
+    ax, edges = style.axes(ax), true_energy * np.linspace(0.85, 1.15, 100)
+    for (label, values), colour in zip(spectra.items(), ("0.5", style.BLUE), strict=True):
+        ax.stairs(
+            *np.histogram(values, edges),
+            color=colour,
+            linewidth=1.5,
+            label=f"{label}: {values.mean():.1f}, rms {values.std():.1f}",
+        )
+    ax.axvline(true_energy, label="truth (simulated)", **style.TRUTH)
+    ax.set(xlabel="energy (keV)", ylabel="events per bin")
+    style.legend(ax)
+    return ax

@@ -105,8 +105,8 @@ def test_windows_agree_with_single_averages(drift):
 
 
 def test_mistakes_are_named(toy, drift):
-    with pytest.raises(ValueError, match="peak must be positive, but is 0 in row 3"):
-        gpnb.fit_drift(toy.time, toy.peak * (np.arange(len(toy.peak)) != 3))
+    with pytest.raises(ValueError, match="unless kind='offset'"):
+        gpnb.fit_drift(toy.time, -toy.peak)
     with pytest.raises(ValueError, match="8 or more"):
         gpnb.fit_drift(toy.time[:5], toy.peak[:5])
     with pytest.raises(ValueError, match="ms or ns"):
@@ -120,15 +120,19 @@ def test_mistakes_are_named(toy, drift):
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [0.3, 4.0])
 def test_coverage_on_toys(size):
-    inside, pulls = [], []
+    inside, pulls, lost, stepped = [], [], 0, 0
     for seed in range(300):
         toy = simulate_drift(amplitude=size * 0.0005, rng=seed)
         drift = gpnb.fit_drift(toy.time, toy.peak, toy.peak_err)
         truth, band = drift.reference / toy.true_peak, drift.correction(toy.true_time)
         inside.append(np.mean(np.abs(band.mean - truth) < band.std))
+        lost, stepped = lost + len(drift.outliers) / len(toy.time), stepped + bool(len(drift.steps))
         first = seed % 280
         average = drift.average(*toy.true_time[[first, first + 72]])
         pulls.append((average.value - np.trapezoid(truth[first : first + 73]) / 72) / average.error)
     print(f"drift of {size} errors: coverage {np.mean(inside):.3f}, pull width {np.std(pulls):.3f}")
+    print(f"points lost: {lost / 300:.3%}; toys with a step: {stepped}")
+    assert lost / 300 < 1e-3
+    assert stepped <= 300 / 50
     assert np.mean(inside) == pytest.approx(0.68, abs=0.05)
     assert np.std(pulls) == pytest.approx(1, abs=0.15)

@@ -56,5 +56,11 @@ def test_newer_damaged_and_pickled_files_are_refused(tmp_path):
     np.savez(tmp_path / "pickled.npz", model=np.array([print], dtype=object))
     (tmp_path / "text.npz").write_text("time,peak")
     for name in "pickled.npz", "text.npz":
-        with pytest.raises(ValueError, match="not a model"):
+        with pytest.raises(ValueError, match="not a model file"):
             gpnb.load(tmp_path / name)
+
+
+def test_format_1_of_a_sparse_model_opens(repository):
+    assert_allclose(
+        gpnb.load(repository / "tests/stored/sparse_model_format_1.npz").predict(X).mean, np.sin(X), atol=0.1
+    )
