@@ -1,5 +1,6 @@
 """The drifts of many channels that were measured together."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -59,9 +60,13 @@ class Drifts(Result):
         warnings += [f"{len(shared) - 5} more rows are outliers in several channels: see .outliers."] * (
             len(shared) > 5
         )
-        warnings += [
-            f"{name}: {warning}" for name, drift in self.channels.items() for warning in drift.verdict.warnings
-        ]
+        alike: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, drift in self.channels.items():
+            for warning in drift.verdict.warnings:
+                alike[re.sub(r"[^A-Za-z]", "", warning)[:25]][name] = warning
+        for by_channel in alike.values():
+            (first, warning), *others = by_channel.items()
+            warnings.append(f"{first}: {warning}" + f" Likewise in {', '.join(dict(others))}." * bool(others))
         return Verdict(tuple(warnings))
 
     def _rows(self) -> Iterator[tuple[str, str]]:
@@ -76,7 +81,9 @@ def fit_drifts(time: Any, peaks: Any, peak_errs: Any = None, **options: Any) -> 
     if errors is not None and errors.shape != values.shape:
         raise ValueError(f"peaks has the shape {values.shape}, but peak_errs {errors.shape}.")
     channels, failures = {}, {}
-    for place, name in enumerate(tqdm(values.columns, leave=False, delay=2, unit=" channels")):
+    for place, name in enumerate(
+        tqdm(values.columns, disable=values.shape[1] == 1, leave=False, delay=2, unit=" channels")
+    ):
         try:
             channels[str(name)] = fit_drift(
                 time, values.iloc[:, place], None if errors is None else errors.iloc[:, place], **options

@@ -48,7 +48,7 @@ def plot_series(
 
 def _mark_outliers(drift: Drift, ax: Axes) -> None:
     """Those beyond the plot's range are drawn at its edge."""
-    low, high = ax.set_ylim(ax.get_ylim())
+    low, high = ax.get_ylim()
     with np.errstate(divide="ignore", invalid="ignore"):
         values = np.nan_to_num(drift.series.pointwise(drift.rejected)[0], nan=high)
     ax.plot(
@@ -71,6 +71,9 @@ def plot_drift(
     name = "correction (factor)" if drift.series.kind == "gain" else "correction (added)"
     ax = plot_series(drift.times, data.y, errors, label, name, style.axes(ax, 4.2))
     style.band(ax, times, curve["correction"].to_numpy(), curve["error"].to_numpy(), "correction")
+    # Set by the values: one huge error bar would flatten all else.
+    reach = np.concatenate([data.y, *(curve["correction"] + sign * 2 * curve["error"] for sign in (-1, 1))])
+    ax.set_ylim(reach.min() - 0.1 * np.ptp(reach) - 1e-12, reach.max() + 0.1 * np.ptp(reach) + 1e-12)
     if truth is not None:
         ax.plot(
             _dates(drift.times), truth[drift.series.rows], ".", color=style.RED, markersize=2, zorder=5, label="truth"
