@@ -38,7 +38,9 @@ class Drifts(Result):
 
     def summary(self) -> pd.DataFrame:
         """One row per channel."""
-        rows = {name: drift.summary() | {"ok": drift.verdict.ok} for name, drift in self.channels.items()}
+        rows: dict[str, dict[str, Any]] = {
+            name: drift.summary() | {"ok": drift.verdict.ok} for name, drift in self.channels.items()
+        }
         for row in rows.values():
             row["time_scale_low"], row["time_scale_high"] = row.pop("time_scale_interval_hours")
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("channel")
@@ -54,7 +56,8 @@ class Drifts(Result):
         shared = sorted((item for item in flagged.items() if len(item[1]) > 1), key=lambda item: -len(item[1]))
         warnings = [f"{name} could not be fitted: {reason}" for name, reason in self.failures.items()]
         warnings += [
-            f"Row {row} ({time.round('s'):%Y-%m-%d %H:%M:%S} UTC) is an outlier in {', '.join(names)}. That whole measurement is suspect."
+            f"Row {row} ({time.round('s'):%Y-%m-%d %H:%M:%S} UTC) is an outlier in "
+            f"{', '.join(names)}. That whole measurement is suspect."
             for (row, time), names in shared[:5]
         ]
         warnings += [f"{len(shared) - 5} more rows are outliers in several channels: see .outliers."] * (

@@ -139,7 +139,7 @@ class Drift(Result):
         return all_windows(self.curve, edges, statistical_error, relative=self.series.kind == "gain")
 
     def runs(self, start: Any, stop: Any, events: ArrayLike, event_error: float = 1.0) -> Runs:
-        """For a run list. `event_error` / √N is the final measurement's statistical error, in the correction's units."""
+        """For a run list. `event_error` / √N is the final statistical error, in the correction's units."""
         counts = np.atleast_1d(as_floats(events, "events"))
         return average_over_runs(self.curve, self._seconds(start), self._seconds(stop), counts, event_error)
 
@@ -272,7 +272,8 @@ def fit_drift(
     if np.count_nonzero(present & ~possible) > (find_outliers and present.sum() / 4):
         row = int(np.argmax(present & ~possible))
         raise ValueError(
-            f"Row {row} has the peak {peaks[row]:g} ± {given.error[row]:g}. Errors must be positive, and so must peaks, unless kind='offset'."
+            f"Row {row} has the peak {peaks[row]:g} ± {given.error[row]:g}. Errors must be "
+            "positive, and so must peaks, unless kind='offset'."
         )
     order = np.argsort(seconds, kind="stable")
     usable = given.take(order[(present & possible)[order]])

@@ -24,7 +24,10 @@ def _what_was_done(drift: "Drift") -> Iterator[str]:
         rows = ", ".join(map(str, drift.outliers.index[:6])) + ", ..." * (count > 6)
         yield f"{count} outlier(s) were left out: row(s) {rows}, counted from 0. They are marked in the plot."
     for step in drift.steps.query("earliest < latest").itertuples():
-        yield f"A step of {rounded(step.size, step.error)} was found between {step.earliest:%Y-%m-%d %H:%M} and {step.latest:%Y-%m-%d %H:%M} UTC."
+        yield (
+            f"A step of {rounded(step.size, step.error)} was found between "
+            f"{step.earliest:%Y-%m-%d %H:%M} and {step.latest:%Y-%m-%d %H:%M} UTC."
+        )
     if drift.missing:
         yield f"{drift.missing} row(s) with a missing value were left out."
 
@@ -54,18 +57,26 @@ def _faults(drift: "Drift") -> Iterator[str]:
         )
     elif 0 < 3 * (stated := float(np.median(drift.posterior.data.variances)) ** 0.5) < drift.curve.noise:
         yield (
-            f"The peaks scatter {drift.curve.noise / stated:.0f} times as much as their errors say. The band allows for "
+            f"The peaks scatter {drift.curve.noise / stated:.0f} times as much "
+            "as their errors say. The band allows for "
             "that if it is noise. If sources or positions are mixed, pass their labels as group."
         )
     if len(drift.outliers) > max(3, 0.05 * len(series)):
-        yield f"{len(drift.outliers) / (len(series) + len(drift.outliers)):.0%} of the rows are outliers. So many may be real: look at the plot."
+        yield (
+            f"{len(drift.outliers) / (len(series) + len(drift.outliers)):.0%} of the rows are "
+            "outliers. So many may be real: look at the plot."
+        )
     if len(series.steps) >= MAX_STEPS:
-        yield f"There are {MAX_STEPS} steps or more, and the search for them stopped. Declare them, or fit periods separately."
+        yield (
+            f"There are {MAX_STEPS} steps or more, and the search for them "
+            "stopped. Declare them, or fit periods separately."
+        )
     if len(pulls) >= 400:
         widths = np.array([np.sqrt(np.mean(part**2)) for part in np.array_split(pulls, min(len(pulls) // 100, 10))])
         if widths.max() > max(1.7 * widths.min(), 1.15):
             yield (
-                f"The drift is not stationary: the pulls' width varies from {widths.min():.2f} to {widths.max():.2f} over time, "
+                "The drift is not stationary: the pulls' width varies from "
+                f"{widths.min():.2f} to {widths.max():.2f} over time, "
                 "so the band is too narrow in the restless periods. Fit periods separately, or see compare_kernels()."
             )
     assert drift.posterior.fit is not None

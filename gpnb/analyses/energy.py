@@ -67,7 +67,7 @@ def energies(
     spot: Literal["centre", "even"] = "centre",
     time_column: str = "time",
 ) -> Energies:
-    """From an event table (a file or a DataFrame) with a time and the charges, a drift, and tuned gains, or their files.
+    """From a table of events with a time and the charges, a drift, and tuned gains. Each may also be a file.
 
     The drift must be that of the plain sum of the PMTs less their pedestals, with a source of `source_energy` at the
     centre. The gain factors also rescale that peak, and g takes this out again, so that the scale counts once.
@@ -102,7 +102,7 @@ def energies(
     # Evenly spaced quantiles of the times stand for all events.
     when = np.quantile(time[usable], (np.arange(2000) + 0.5) / 2000, method="nearest")
     mean, variance = drift.curve.weighted_sums(when, np.full((1, len(when)), 1 / len(when)))
-    # A gain that is off changes these events and the calibration alike, except where they share out their light differently.
+    # A gain that is off changes these events and the calibration alike, unless they share their light differently.
     totals = charges[usable].sum(axis=0)
     leverage = totals / (totals @ gains.gains) - gains.scale_slopes[place] / gains.scales[place]
     from_gains = (

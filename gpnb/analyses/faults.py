@@ -79,7 +79,7 @@ def _step_candidate(series: Series, posterior: Posterior) -> Step | None:
     peaks = np.flatnonzero((slope == maximum_filter1d(slope, 3)) & (slope > 0))
     if not len(peaks := peaks[np.argsort(-slope[peaks])[:12]]):
         return None
-    significances = np.abs(posterior.solver.significances(1.0 * (np.arange(len(series))[:, None] > peaks)))
+    significances = np.abs(posterior.solver.significances((np.arange(len(series))[:, None] > peaks).astype(float)))
     place = peaks[significances.argmax()]
     # A fit without the step has bent to follow it, which hides much of its significance.
     return Step(float(series.time[place]), float(series.time[place + 1])) if significances.max() > 3.5 else None

@@ -95,7 +95,8 @@ def average_over_runs(
     """Events are taken to be spread evenly over each run."""
     if not start.shape == stop.shape == events.shape or not 1 <= len(start) <= MAX_RUNS:
         raise ValueError(
-            f"Each of 1 to {MAX_RUNS} runs needs a start, a stop and its events; got {len(start)}, {len(stop)} and {len(events)}."
+            f"Each of 1 to {MAX_RUNS} runs needs a start, a stop and its events; got "
+            f"{len(start)}, {len(stop)} and {len(events)}."
         )
     if len(bad := np.flatnonzero(~((stop > start) & (events >= 0)))) or not events.any():
         raise ValueError(

@@ -79,7 +79,7 @@ class Series:
     def pointwise(self, other: "Series | None" = None) -> tuple[FloatArray, FloatArray]:
         """The correction that each measurement alone would give, and its error; of `other` measurements, if given."""
         of = other or self
-        table = np.full(max(of.group.max(), *self.references) + 1, np.nan)
+        table = np.full(max(int(of.group.max()), max(self.references)) + 1, np.nan)
         table[list(self.references)] = list(self.references.values())
         if self.kind == "offset":
             return table[of.group] - of.value, of.error

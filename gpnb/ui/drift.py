@@ -94,7 +94,7 @@ def plot_overview(drifts: Drifts, label: str) -> Axes:
     columns = 2 if len(drifts.channels) <= 8 else 4
     rows = -(-len(drifts.channels) // columns)
     axes = style.panels(rows, columns, 0.6 + 1.4 * rows, sharex=True, squeeze=False).ravel()
-    entries = {}
+    entries: dict[str, object] = {}
     for ax, (name, drift) in zip(axes, drifts.channels.items(), strict=False):
         plot_drift(drift, label, pulls=False, ax=ax).set(xlabel="", ylabel="")
         entries |= dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
