@@ -21,7 +21,7 @@ from gpnb.analyses.windows import Windows, all_windows
 from gpnb.arrays import FloatArray, as_floats
 from gpnb.gp.averaging import MAX_POINTS, average_over_hyperparameters
 from gpnb.gp.formulas import Matern
-from gpnb.gp.parameters import Role
+from gpnb.gp.parameters import Fixed, Role
 from gpnb.gp.posterior import Posterior
 from gpnb.gp.prior import GP
 from gpnb.gp.uncertainty import Profile
@@ -221,9 +221,19 @@ class Drift(Result):
 def _covariate_model(covariate: Any, seconds: FloatArray, timezone: str | None) -> Posterior:
     own_times = isinstance(covariate, tuple) and len(covariate) == 2
     times, values = (unix_seconds(covariate[0], timezone), covariate[1]) if own_times else (seconds, covariate)
-    if not np.nanstd(as_floats(values, "covariate")) > 0:
+    values = as_floats(values, "covariate").ravel()
+    if not np.nanstd(values) > 0:
         raise ValueError("The covariate does not vary.")
-    return GP(Matern(1.5)).fit(times, values)
+    low, high = np.nanquantile(values, [0.05, 0.95])
+    if high > low and (wild := np.abs(values - (low + high) / 2) > 4 * (high - low)).any():
+        raise ValueError(
+            f"The covariate is {values[wild][0]:g} in row {wild.argmax()}, far from the rest. Use NaN to skip it."
+        )
+    smooth = GP(Matern(1.5)).fit(times, values)
+    # One that jumps from reading to reading would be smoothed away, so its values are taken as they are.
+    if smooth.params["noise"].value < 0.3 * np.nanstd(values):
+        return smooth
+    return GP(Matern(0.5), noise=Fixed(0.01 * np.nanstd(values))).fit(times, values)
 
 
 def fit_drift(
@@ -277,8 +287,15 @@ def fit_drift(
         )
     order = np.argsort(seconds, kind="stable")
     usable = given.take(order[(present & possible)[order]])
+    if np.isnan(errors).all():
+        raise ValueError("peak_err is missing in every row. Leave it out to fit the scatter.")
     if (distinct := len(np.unique(usable.time))) < MIN_POINTS:
         raise ValueError(f"A drift needs measurements at {MIN_POINTS} or more different times; there are {distinct}.")
+    levels = np.unique(usable.value)
+    if peak_err is None and 1 < len(levels) < min(
+        len(usable) / 4, 10
+    ):  # rounded so coarsely that most values are equal
+        usable = replace(usable, error=np.full(len(usable), np.diff(levels).min() / np.sqrt(12)))
 
     declared = np.unique(unix_seconds(steps, timezone)) if np.size(steps) else np.empty(0)
     if not np.all(np.diff(np.searchsorted(usable.time, [-np.inf, *declared, np.inf])) > 0):
@@ -293,6 +310,10 @@ def fit_drift(
     )
     if kernel == "auto" and (kernel := suitable_kernel(series, posterior)) != "matern32":
         series, posterior = faults.clean(whole, KERNELS[kernel], find_steps, find_outliers)
+    if posterior.solver.spread.shape[1] < len(posterior.solver.coefficients):
+        raise ValueError(
+            "A step cannot be told from a change of group: one group must be measured on both sides of it."
+        )
     # A fit that gave no error is left out either way, but a wild one belongs in the list.
     if len(doubtful := np.flatnonzero(np.isnan(given.error) & (peaks > 0) & (given.group >= 0) & ~np.isnan(seconds))):
         present[doubtful[~faults.fits_in(given.take(doubtful), series, posterior)]] = True

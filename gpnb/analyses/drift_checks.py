@@ -66,6 +66,13 @@ def _faults(drift: "Drift") -> Iterator[str]:
             f"{len(drift.outliers) / (len(series) + len(drift.outliers)):.0%} of the rows are "
             "outliers. So many may be real: look at the plot."
         )
+    if series.kind == "gain" and (drift.steps.query("earliest < latest")["size"].abs() > 0.2).any():
+        yield "A step of over 20 % was found. If those are failed fits, set them to NaN: they move the reference."
+    at_ends = max(
+        np.count_nonzero(drift.rejected.time < series.time[0]), np.count_nonzero(drift.rejected.time > series.time[-1])
+    )
+    if at_ends > 1:
+        yield f"{at_ends} rows at one end were left out as outliers. If they follow or precede a step, declare it."
     if len(series.steps) >= MAX_STEPS:
         yield (
             f"There are {MAX_STEPS} steps or more, and the search for them "

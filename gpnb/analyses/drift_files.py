@@ -31,6 +31,7 @@ def save_drift(drift: Drift, path: str | PathLike[str]) -> None:
         "posterior": describe_fit(drift.posterior),
         "working": describe_fit(drift.working),
         "members": [listed(values) for values in averaged.values],
+        "covariate_nu": series.covariate and getattr(series.covariate.prior.kernel, "nu", None),
         "covariate": series.covariate and describe_fit(series.covariate),
     }
     parts = {"used": series, "rejected": drift.rejected}
@@ -49,7 +50,12 @@ def load_drift(path: str | PathLike[str]) -> Drift:
     series = replace(series, steps=tuple(Step(*step) for step in saved["steps"]), shifts=dict(saved["shifts"]))
     if saved["covariate"]:
         log = Data(arrays["covariate_x"], arrays["covariate_y"], np.zeros_like(arrays["covariate_y"]))
-        series = replace(series, covariate=restore_fit(GP(Matern(1.5)), log, saved["covariate"]))
+        smooth = (
+            GP(Matern(1.5))
+            if saved["covariate_nu"] == 1.5
+            else GP(Matern(0.5), noise=Fixed(saved["covariate"]["values"]["noise"]))
+        )
+        series = replace(series, covariate=restore_fit(smooth, log, saved["covariate"]))
     prior = series.prior(KERNELS[saved["kernel"]])
     posterior = restore_fit(prior, series.data(), saved["posterior"])
     data, shorter = binned(series, posterior)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, median_filter
+from scipy.ndimage import label, maximum_filter1d, median_filter
 from scipy.stats import binom, chi2, norm
 
 from gpnb.analyses.series import Series, Step
@@ -41,21 +41,31 @@ def merge_dependent_repeats(series: Series) -> Series:
     return replace(ordered.take(firsts), value=value, error=error)
 
 
+def _segments(series: Series) -> IntArray:
+    """A label for each stretch of one group between two steps."""
+    between_steps = np.searchsorted(sorted(step.latest for step in series.steps), series.time, side="right")
+    return between_steps * (series.group.max() + 1) + series.group
+
+
 def _gross(series: Series) -> IntArray:
     """Far from the running median, which neither they nor a step can pull. They would wreck a first fit."""
-    suspects = np.zeros(len(series), dtype=bool)
-    for group in np.unique(series.group):
-        value, error = series.value[rows := series.group == group], series.error[rows]
+    suspects, segments = np.zeros(len(series), dtype=bool), _segments(series)
+    for segment in np.unique(segments):
+        value, error = series.value[rows := segments == segment], series.error[rows]
+        if len(value) < 3:
+            continue
         # The longer window is for failures that come in a row.
-        off = np.max(
-            [
-                np.abs(value - median_filter(value, width, mode="mirror"))
-                for width in (11, min(41, len(value) // 8 * 2 + 1))
-            ],
-            axis=0,
-        )
-        usual = 1.05 * np.median(np.abs(np.diff(value))) if len(value) > 1 else np.inf
-        suspects[rows] = off > max(6 * max(usual, np.median(error)), 3 * np.quantile(off, 0.75))
+        widths = (min(widest, len(value) // 4 * 2 + 3) for widest in (11, 41))
+        medians = [median_filter(value, width, mode="mirror") for width in widths]
+        off = np.abs(value - medians).max(axis=0)
+        usual = max(1.05 * np.median(np.abs(np.diff(value))), np.median(error))
+        far = off > max(6 * usual, 3 * np.quantile(off, 0.75))
+        absurd = np.abs(np.log(value / np.median(value))) > np.log(3) if series.kind == "gain" else np.False_
+        # Several in a row that agree with each other are a new level, for the search for steps to judge.
+        runs, _ = label(far[1:] & far[:-1] & (np.abs(np.diff(value)) < 5 * usual))
+        level = (runs > 0) & (np.bincount(runs)[runs] >= STEP_SIDE - 1)
+        far &= ~(np.append(level, False) | np.append(False, level))
+        suspects[rows] = far | (absurd & (np.mean(absurd) < 0.25))
     return np.flatnonzero(suspects)
 
 
@@ -89,7 +99,9 @@ def _solved(series: Series, kernel: Kernel, like: Posterior) -> ExactSolver:
     return solve(series.prior(kernel).problem(series.data()), like.solver.values)
 
 
-def _with_clear_step(series: Series, posterior: Posterior, kernel: Kernel) -> tuple[Series, Posterior] | None:
+def _with_clear_step(
+    series: Series, posterior: Posterior, kernel: Kernel, look_ahead: bool = True
+) -> tuple[Series, Posterior] | None:
     if len(series.steps) >= MAX_STEPS or (step := _step_candidate(series, posterior)) is None:
         return None
     fit = (trial := replace(series, steps=(*series.steps, step))).fit(kernel)
@@ -101,9 +113,19 @@ def _with_clear_step(series: Series, posterior: Posterior, kernel: Kernel) -> tu
     if best.steps != trial.steps:
         trial, fit = best, best.fit(kernel)
     solver = fit.solver
-    size, error = abs(solver.coefficients[len(series.steps)]), np.linalg.norm(solver.spread[len(series.steps)])
     scatter = np.sqrt(np.median(fit.data.variances) + solver.values["noise"] ** 2)
-    return (trial, fit) if size > CLEAR_STEP * max(error, scatter / 2) else None
+    new = slice(len(series.steps), len(trial.steps))
+    sizes, errors = np.abs(solver.coefficients[new]), np.linalg.norm(solver.spread[new], axis=1)
+    if solver.spread.shape[1] == len(solver.coefficients) and np.all(
+        sizes > CLEAR_STEP * np.maximum(errors, scatter / 2)
+    ):
+        return trial, fit
+    # The other end of a short plateau keeps the fit rough, and one step alone then looks unclear.
+    if look_ahead and (both := _with_clear_step(trial, fit, kernel, look_ahead=False)):
+        solver = both[1].solver
+        if abs(solver.coefficients[new.start]) > CLEAR_STEP * np.linalg.norm(solver.spread[new.start]):
+            return both
+    return None
 
 
 def clean(whole: Series, kernel: Kernel, find_steps: bool, find_outliers: bool) -> tuple[Series, Posterior]:
@@ -152,4 +174,6 @@ def _judge(whole: Series, kept: np.ndarray, posterior: Posterior, kernel: Kernel
         if not len(outliers := _isolated_outliers(_solved(series, kernel, posterior).pulls())):
             break
         kept[rows[outliers]] = False
-    return kept
+    # Of two points that contradict each other, nothing tells the bad one. A level needs at least one.
+    segments = _segments(whole)
+    return kept | ~np.isin(segments, segments[kept])

@@ -41,7 +41,11 @@ class Runs(Result):
 
     def combine(self, chosen: ArrayLike = True) -> Combination:
         """For a mask of runs; by default, all."""
-        events = self.events * np.asarray(chosen, dtype=bool)
+        mask = np.asarray(chosen)
+        if mask.dtype != bool or mask.shape not in ((), self.events.shape) or not (events := self.events * mask).any():
+            raise ValueError(
+                f"Expected True or False for each of the {len(self.events)} runs, with some events chosen."
+            )
         statistical = self.event_error / np.sqrt(events.sum())
         systematic = np.sqrt(max(events @ self.covariance @ events, 0)) / events.sum()
         errors = float(statistical), float(systematic), float(np.hypot(statistical, systematic))

@@ -118,7 +118,8 @@ def polish(problem: Problem, space: SearchSpace, u: FloatArray, tolerance: float
         if not gain > 0:
             # Stiffen the model along this step, so that it would have predicted what happened.
             along = curvature @ step
-            curvature = curvature + 2 * (promised - gain) * np.outer(along, along) / (along @ step) ** 2
+            if along @ step > 1e-100 and np.isfinite(gain):
+                curvature = curvature + 2 * (promised - gain) * np.outer(along, along) / (along @ step) ** 2
             reach = np.abs(step).max() / 2
             continue
         reach = min(2 * reach, 2.0) if gain > promised / 2 else reach
@@ -126,7 +127,7 @@ def polish(problem: Problem, space: SearchSpace, u: FloatArray, tolerance: float
         change = change - gradient
         if np.abs(step).max() > 0.5:  # too far for the old curvature to be of use
             curvature = solver.information(space, u)
-        if change @ step > 0:
+        if min(change @ step, step @ curvature @ step) > 1e-100:
             along = curvature @ step
             curvature = curvature + np.outer(change, change) / (change @ step) - np.outer(along, along) / (along @ step)
     return Optimum(u, solver.log_likelihood, False), solver
@@ -202,7 +203,8 @@ def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, ExactSolver]:
         ladder.insert(0, int(ladder[0] / kind.growth))
     for size in ladder[:-1]:
         optima, _ = _refine(replace(problem, data=_subset(problem.data, size)), space, optima, 0.02)
-    optima, solver = _refine(problem, space, optima, TOLERANCE)
+    cheap = kind is StateSpaceSolver and count < 50_000
+    optima, solver = _refine(problem, space, optima, TOLERANCE / 100 if cheap else TOLERANCE)
     return Fit(space, tuple(optima)), solver
 
 

@@ -28,16 +28,17 @@ class Likelihood(ABC):
     #: Whether f is the measured quantity itself, so that yerr and noise apply.
     direct: ClassVar[bool] = True
 
+    @property
+    def noise_variance(self) -> float:
+        """The variance of the scatter, for a `noise` of 1."""
+        return 1.0
+
     @abstractmethod
     def expected_log(self, y: Tensor, scatter: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         """E[log p(y | f)] at each point: the data's part of the ELBO (Eq. 19)."""
 
     def check(self, y: FloatArray) -> None:  # noqa: B027  (most take any number)
         """Refuses values that this likelihood cannot give."""
-
-    def as_gaussian(self, y: FloatArray, errors: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Rough measurements of f and their variances, to start from."""
-        return y, errors
 
     def sites(self, y: Tensor, scatter: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """`expected_log`, its slope in the mean, and the precision that each point contributes.
@@ -70,15 +71,16 @@ class StudentT(Likelihood):
     def __post_init__(self) -> None:
         if not 2 < self.degrees < np.inf:
             raise ValueError(f"degrees must be above 2, or the scatter has no variance; got {self.degrees}.")
+        object.__setattr__(self, "degrees", float(self.degrees))
+
+    @property
+    def noise_variance(self) -> float:
+        return self.degrees / (self.degrees - 2)
 
     def expected_log(self, y: Tensor, scatter: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         (f, weights), nu = _nodes(mean, variance), self.degrees
         height = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * torch.log(math.pi * nu * scatter)
         return height - (nu + 1) / 2 * torch.log1p((y[:, None] - f) ** 2 / (nu * scatter[:, None])) @ weights
-
-    def as_gaussian(self, y: FloatArray, errors: FloatArray) -> tuple[FloatArray, FloatArray]:
-        low, high = np.quantile(y, [0.1, 0.9])
-        return np.clip(y, low - (high - low) / 2, high + (high - low) / 2), errors
 
     def sites(self, y: Tensor, scatter: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         # An outlier's own curvature is negative. The expected one is positive, and has the same fixed point.
@@ -100,10 +102,6 @@ class Bernoulli(Likelihood):
         f, weights = _nodes(mean, variance)
         return torch.nn.functional.logsigmoid((2 * y[:, None] - 1) * f) @ weights
 
-    def as_gaussian(self, y: FloatArray, errors: FloatArray) -> tuple[FloatArray, FloatArray]:
-        rate = (y.sum() + 0.5) / (len(y) + 1)
-        return special.logit(rate) + 4 * (y - rate), np.full(len(y), 4 * rate * (1 - rate))
-
     def response(self, f: Prediction) -> Prediction:
         chances = special.expit(f.mean[:, None] + f.std[:, None] * _NODES)
         mean = chances @ _WEIGHTS
@@ -122,9 +120,6 @@ class Poisson(Likelihood):
 
     def expected_log(self, y: Tensor, scatter: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         return y * mean - torch.exp(mean + variance / 2) - torch.lgamma(y + 1)
-
-    def as_gaussian(self, y: FloatArray, errors: FloatArray) -> tuple[FloatArray, FloatArray]:
-        return np.log(y + 0.5), 1 / (y + 1)
 
     def response(self, f: Prediction) -> Prediction:
         rate = np.exp(f.mean + f.std**2 / 2)

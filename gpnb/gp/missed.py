@@ -19,6 +19,7 @@ from gpnb.gp.formulas import RBF
 from gpnb.gp.inducing import Features
 from gpnb.gp.kernel import Pairs
 from gpnb.gp.likelihoods import Likelihood
+from gpnb.gp.rough import in_cells
 from gpnb.gp.stream import Batch
 from gpnb.gp.variational import Belief, pieces
 
@@ -41,6 +42,9 @@ class Missed:
     remainder: float
     statistical: float
     unevenness: float
+    #: The largest mean residual of a cell that neither noise nor `variance` explains (else 0), and its place.
+    spike: float = 0.0
+    spike_place: Sequence[float] = ()
 
 
 def correlations(a: Tensor, b: Tensor, lengths: Sequence[float] | FloatArray) -> Tensor:
@@ -101,10 +105,9 @@ def cell_averages(features: Features, belief: Belief, likelihood: Likelihood, ba
 
     Averaging y itself would mistake the function's curvature within a cell for structure.
     """
-    size, spreads = len(batch) // cells, batch.x[:: 1 + len(batch) // 5000].std(axis=0)
-    rows = np.arange(cells * size) * len(batch) // (cells * size)
-    tree = KDTree((batch.x[rows] - batch.x[0]) / np.where(spreads > 0, spreads, 1), leafsize=size, compact_nodes=False)
-    x, slope, precision = _scaled_residuals(features, belief, likelihood, batch.take(rows[tree.indices]), 1e-12)
+    rows = in_cells(batch.x, cells)
+    size = rows.shape[1]
+    x, slope, precision = _scaled_residuals(features, belief, likelihood, batch.take(rows.ravel()), 1e-12)
     total = precision.view(cells, size).sum(1)
     middles = (x * precision[:, None]).view(cells, size, -1).sum(1) / total[:, None]
     values = belief.mean @ features(middles) + slope.view(cells, size).sum(1) / total
@@ -159,12 +162,18 @@ def measure_missed(
     low, high = np.sqrt(np.quantile(scatters.numpy(force=True), [0.1, 0.9]))
     found, error = max(variances[best], 1e-300), errors[best]
     # What stands out of the noise counts, from 2.5σ on. Otherwise the kernel's remainder does, if it is possible.
-    variance = max(found * (1 - min(2.5 * error / found, 1) ** 4), min(remainder, found + error))
+    variance = max(found * (1 - (2.5 * error / max(found, 2.5 * error)) ** 4), min(remainder, found + error))
+    residuals, weights = (column.flatten().numpy(force=True) for column in (slope / precision, precision))
+    # A few rows, or a few counts, are too far from Gaussian for this test.
+    testable = (blocks.shape[2] >= 4) & (likelihood.direct | (weights > 20))
+    pulls = testable * np.abs(residuals) / np.sqrt(1 / weights + 4 * variance)
     return Missed(
         float(variance),
         tuple((lengths / POWERS[best] ** 0.5).tolist()),
         bool(found > 4 * error),
         remainder,
         statistical,
-        float(high / max(low, 1e-300)),
+        float(high / max(low, 1e-100)),
+        float(residuals[pulls.argmax()] * (pulls.max() > 7)),
+        tuple(x.flatten(0, 1)[int(pulls.argmax())].tolist()),
     )

@@ -103,13 +103,17 @@ class Conditioned(Predictive, Result):
     def _public_error(self, name: str) -> Any:
         return _public(self._error(name))
 
+    @property
+    def _noise_variance(self) -> float:
+        return float(self.solver.values["noise"] ** 2)
+
     def _points(self, x: ArrayLike) -> FloatArray:
         return as_points(in_order(x, self.input_names), self.support.shape[1])
 
     def predict(self, x: ArrayLike) -> Prediction:
         points = self._points(x)
         mean, variance = self.solver.predict(points)
-        observed = variance + self.solver.values["noise"] ** 2
+        observed = variance + self._noise_variance
         return Prediction(mean + self.prior.known_mean(points), np.sqrt(variance), np.sqrt(observed))
 
     def weighted_sums(self, x: ArrayLike, weights: ArrayLike | None) -> tuple[FloatArray, FloatArray]:

@@ -115,6 +115,10 @@ class SparsePosterior(Conditioned):
         """The expected measurement: a probability, or a rate per unit of exposure. Otherwise the same as `predict`."""
         return self.prior.likelihood.response(self.predict(x))
 
+    @property
+    def _noise_variance(self) -> float:
+        return super()._noise_variance * self.prior.likelihood.noise_variance
+
     def _error(self, name: str) -> FloatArray:
         return self.errors[name]
 

@@ -33,6 +33,14 @@ def check_sparse(prior: "SVGP", stage: Stage, missed: Missed, pulls: FloatArray,
         warnings.insert(0, f"The fit was interrupted. This model rests on {found.rows:,} of {rows:,} rows.")
     if not stage.converged:
         warnings.append("The variational fit did not converge. Check for a class or a region without any counts.")
+    if missed.spike:
+        place = ", ".join(f"{value:.4g}" for value in missed.spike_place)
+        warnings.append(
+            f"Near x = ({place}) the data are {missed.spike:+.2g} off the fit, and the band does not cover that. "
+            "It may be a narrow feature or bad rows: fit that region by itself."
+        )
+    if float(stage.features.prior_variance(stage.features.points).max()) < 0.1 * missed.statistical:
+        warnings.append("The amplitude fell to zero: no variation is seen, and the band is only that of a constant.")
     widening = np.sqrt(1 + missed.variance / missed.statistical)
     if widening > 1.2 and not stage.enough:
         limit = "" if prior.inducing else ", the most that are chosen unasked,"

@@ -27,6 +27,7 @@ from gpnb.gp.likelihoods import Gaussian
 from gpnb.gp.missed import cell_averages, measure_missed
 from gpnb.gp.parameters import Role, Values
 from gpnb.gp.prior import GP
+from gpnb.gp.rough import event_share, pooled, row_by_row
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.solver import ExactSolver, Problem
 from gpnb.gp.sparse import SparsePosterior, VariationalSolver
@@ -43,6 +44,8 @@ SMALL = 2500
 #: The most inducing points that are chosen unasked.
 CAP = 1024
 CELLS = 512
+#: Below this many events per row, a fit starts from pooled rows.
+RARE = 0.15
 FINER = 0.85
 EXACT_SAMPLE, WORKING_SAMPLE, NEIGHBOUR_SAMPLE = 800, 20_000, 2**20
 
@@ -54,24 +57,21 @@ class SparseFit:
         sample = stream.sample(WORKING_SAMPLE, rng)
         if len(sample) < 2:
             raise ValueError("There are fewer than two rows without a missing value.")
-        if not self.likelihood.direct and np.ptp(sample.y) == 0:
-            raise ValueError(
-                f"All of {len(sample)} sampled rows have y = {sample.y[0]:g}, so there is nothing to learn."
-            )
         prior.kernel.check_inputs(sample.x.shape[1])
-        rough, errors = self.likelihood.as_gaussian(sample.y, sample.errors)
-        self.level = float(np.mean(rough - sample.offset)) if prior.mean is None else 0.0
-        self.stream = replace(stream, known_mean=lambda x: stream.known_mean(x) + self.level)
-        order = rng.permutation(len(sample))
-        self.sample = replace(sample, offset=sample.offset + self.level).take(order)
-        #: The sample as Gaussian data, whatever the likelihood.
-        self.rough = replace(self.sample, y=rough[order], errors=errors[order])
         self._neighbours = NEIGHBOUR_SAMPLE * 4 // max(4, sample.x.shape[1])
+        sample = sample.take(rng.permutation(len(sample)))
+        self.rare = not self.likelihood.direct and event_share(self.likelihood, sample.y) < RARE
+        rough = row_by_row(self.likelihood, sample)
+        start = pooled(self.likelihood, stream.sample(self._neighbours, rng)) if self.rare else rough
+        self.level = float(np.mean(start.y - start.offset)) if prior.mean is None else 0.0
+        self.stream = replace(stream, known_mean=lambda x: stream.known_mean(x) + self.level)
+        # `rough` is the sample as Gaussian data, whatever the likelihood. `start` is too, unless events are rare.
+        self.sample, self.rough, self.start = (replace(b, offset=b.offset + self.level) for b in (sample, rough, start))
         self.small = len(stream) <= SMALL
         self.most = prior.inducing or (SMALL if self.small else CAP)
 
     def _as_data(self, size: int) -> Data:
-        rows = self.rough.take(slice(size))
+        rows = self.start.take(slice(size))
         return Data(rows.x, rows.y - rows.offset, rows.errors)
 
     def _features(self, values: Values) -> tuple[Features, bool]:
@@ -91,7 +91,7 @@ class SparseFit:
     def _on_sample(self, features: Features) -> Pass:
         start = None
         if not self.gaussian:
-            start = one_pass(features, Gaussian(), [self.rough], None).belief
+            start = one_pass(features, Gaussian(), [self.start], None).belief
         return settle(features, self.likelihood, lambda: [self.sample], start)[0]
 
     def _residuals(self, features: Features, belief: Belief, batch: Batch) -> FloatArray:
@@ -131,7 +131,11 @@ class SparseFit:
     def _stage(self, features: Features, enough: bool) -> Stage:
         quick, start = features, None
         if not self.gaussian:
-            start = self._on_sample(features).belief
+            start = (
+                one_pass(features, Gaussian(), [self.start], None).belief
+                if self.rare
+                else self._on_sample(features).belief
+            )
         elif len(self.stream) > 5 * WORKING_SAMPLE:
             rows = self.sample.take(slice(2048 + 2 * len(features.points)))
             quick = features.quickest(self.device.tensor(rows.x))
@@ -160,24 +164,30 @@ class SparseFit:
             self._exact_fit(data),
             SearchSpace(self.prior.parameters, data, self.prior.mean is None),
         )
-        features, enough = self._features(space.values(space.coordinates(solver.values)))
+        scale = {"noise": solver.values["noise"] / self.likelihood.noise_variance**0.5}
+        features, enough = self._features(space.values(space.coordinates({**solver.values, **scale})))
         unchanged, stage = features, None
         try:
             if self.gaussian and not self.small:
                 features, enough = self._with_faint_effects(features, enough, space)
-            moved = not enough and self._training_pays(features)
-            if moved or not self.gaussian:
+            moved = not (enough or self.rare) and self._training_pays(features)
+            if moved or not (self.gaussian or self.rare):  # a batch would hold hardly any of the rare events
                 start = one_pass(features, Gaussian(), [self.rough.take(slice(4096))], None).belief
                 features, interrupted = train(features, start, space, self.stream, moved, self.rng, self.progress)
                 if interrupted:
                     raise KeyboardInterrupt
-            if not moved and not self.gaussian:
+                # With very precise data, q cannot keep up with the kernel, and training makes things worse.
+                if not self.gaussian and self._on_sample(features).elbo < self._on_sample(unchanged).elbo:
+                    features = unchanged
+            if not (moved or self.gaussian or self.rare):
                 features, enough = self._with_faint_effects(features, enough, space)
             if not moved and not (self.small and self.gaussian):
                 features, enough = self._with_finer_detail(features, enough, space)
             stage = self._stage(self._with_refitted_noise(features, space), enough)
             return self._result(
-                stage, self._errors(first, solver, space, features is not unchanged), "noise" in space.names
+                stage,
+                self._errors(first, solver, space, features is not unchanged or not self.gaussian),
+                "noise" in space.names,
             )
         except KeyboardInterrupt:
             stage = stage or self._stopgap(features, enough)

@@ -42,6 +42,7 @@ class SVGP(Prior):
             if self.noise not in (None, Fixed(0.0)):
                 raise ValueError(f"A {type(self.likelihood).__name__} likelihood has no noise parameter.")
             object.__setattr__(self, "noise", Fixed(0.0))
+        object.__setattr__(self, "inducing", self.inducing and int(self.inducing))
         super().__post_init__()
 
     def _stream(self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None, exposure: ArrayLike | None) -> Stream:

@@ -225,3 +225,40 @@ def test_coverage_with_25_points_and_errors_as_large_as_the_drift():
         inside.append(np.mean(np.abs(band.mean - drift.reference / truth[::4]) < band.std))
     print(f"25 points: coverage {np.mean(inside):.3f}")
     assert np.mean(inside) == pytest.approx(0.68, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("rows", "declared"),
+    [(slice(197, 200), [196.5]), (slice(100, 108), [99.5, 107.5]), (slice(195, 200), []), (slice(100, 112), [])],
+)
+def test_short_levels_are_steps_and_not_outliers(rows, declared):
+    time, truth = START + 3600 * np.arange(200.0), 1000 + 2 * np.sin(np.arange(200) / 15)
+    truth[rows] += 30
+    drift = gpnb.fit_drift(time, np.random.default_rng(0).normal(truth), 1, steps=START + 3600 * np.array(declared))
+    band = drift.correction(time)
+    assert (len(drift.outliers), len(drift.steps)) == (0, 1 + (rows.stop < 200))
+    assert np.abs((band.mean - drift.reference / truth) / band.std).max() < 4
+
+
+def test_stuck_and_rounded_values(clean):
+    stuck = gpnb.fit_drift(TOY.time, np.where((HOURS > 200) & (HOURS <= 230), 2e5, TOY.peak), TOY.peak_err)
+    assert (len(stuck.outliers), stuck.reference) == (30, pytest.approx(clean.reference, rel=1e-3))
+    rounded = gpnb.fit_drift(TOY.time, np.random.default_rng(0).normal(1000, 0.3, len(HOURS)).round())
+    assert rounded.correction(TOY.time).std.min() > 1e-5
+
+
+def test_a_covariate_that_jumps_about(tmp_path):
+    rate = np.random.default_rng(0).normal(20, 1, len(HOURS))
+    drift = gpnb.fit_drift(TOY.time, TOY.peak * (1 + 0.005 * (rate - 20)), TOY.peak_err, covariate=rate)
+    assert drift.posterior.solver.coefficients[0] == pytest.approx(-0.005, rel=0.05)
+    drift.save(tmp_path / "drift")
+    assert gpnb.load_drift(tmp_path / "drift").correction(TOY.time).std.max() < 1e-3
+
+
+def test_what_cannot_be_known_is_refused(clean):
+    with pytest.raises(ValueError, match="-999 in row 7"):
+        gpnb.fit_drift(TOY.time, TOY.peak, covariate=np.where(np.arange(len(HOURS)) == 7, -999, np.sin(HOURS)))
+    with pytest.raises(ValueError, match="change of group"):
+        gpnb.fit_drift(TOY.time, TOY.peak, group=HOURS > 200, steps=[START + 200.5 * 3600])
+    with pytest.raises(ValueError, match="True or False"):
+        clean.runs(TOY.time[:3], TOY.time[1:4], [1, 1, 1]).combine([0, 2, 1])

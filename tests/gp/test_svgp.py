@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 
 import gpytorch
@@ -254,3 +255,31 @@ def test_an_effect_too_faint_for_a_small_sample_is_found():
     post = gpnb.SVGP(gpnb.RBF()).fit(x, rng.normal(np.sin(3 * x[:, 0]) + 0.03 * np.cos(6 * x[:, 1]), 0.5), rng=0)
     middle, edge = post.predict([[0.5, np.pi / 6], [0.5, 0.0]]).mean
     assert edge - middle == pytest.approx(0.06, abs=0.025)
+
+
+def test_student_t_keeps_a_real_peak():
+    rng = np.random.default_rng(0)
+    x = rng.random(3000)
+    post = gpnb.SVGP(gpnb.RBF(), likelihood=gpnb.StudentT()).fit(
+        x, 100 * np.exp(-20 * x) + 0.1 * rng.standard_t(4, 3000), rng=0
+    )
+    assert post.predict(0.01).mean[0] == pytest.approx(100 * np.exp(-0.2), abs=0.2)
+    assert post.predict(0.5).std_observed[0] == pytest.approx(0.1 * np.sqrt(2), rel=0.15)
+
+
+@pytest.mark.parametrize("likelihood", [gpnb.Bernoulli(), gpnb.Poisson()])
+def test_rare_events(likelihood):
+    rng, grid = np.random.default_rng(1), np.linspace(0, 1, 50)
+    x, prior = rng.random(100_000), gpnb.SVGP(gpnb.RBF(), likelihood=likelihood)
+    band = prior.fit(x, rng.random(len(x)) < expit(-6.5 + 1.5 * np.sin(6 * x)), rng=0).predict(grid)
+    assert np.abs((band.mean + 6.5 - 1.5 * np.sin(6 * grid)) / band.std).max() < 3.5
+    assert np.median(band.std) < 0.3
+    with pytest.raises(ValueError, match="only 8 event"):
+        prior.fit(x, np.arange(len(x)) < 8)
+
+
+def test_a_narrow_line_that_was_missed_is_located():
+    rng = np.random.default_rng(0)
+    x = rng.random(100_000)
+    post = gpnb.SVGP(gpnb.RBF()).fit(x, rng.normal(x + np.exp(-(((x - 0.5) / 0.001) ** 2) / 2), 0.3), rng=0)
+    assert re.search(r"Near x = \(0.(499|500|5\))", " ".join(post.verdict.warnings))
