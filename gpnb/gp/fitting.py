@@ -149,11 +149,11 @@ def _log_likelihood(problem: Problem, space: SearchSpace, u: FloatArray) -> floa
     return solve(problem, space.values(u)).log_likelihood
 
 
-def _distinct(optima: list[Optimum]) -> list[Optimum]:
+def _distinct(optima: list[Optimum], tie: float = 5e-3) -> list[Optimum]:
     """Best first, without repeats. Of two that are equally good the earlier stays: the user's own start is first."""
     kept: list[Optimum] = []
     for optimum in optima:
-        if all(abs(optimum.log_likelihood - other.log_likelihood) > 5e-3 for other in kept):
+        if all(abs(optimum.log_likelihood - other.log_likelihood) > tie for other in kept):
             kept.append(optimum)
     return sorted(kept, key=lambda optimum: -optimum.log_likelihood)
 
@@ -166,7 +166,8 @@ def _explore(problem: Problem, space: SearchSpace, tolerance: float) -> list[Opt
     if not np.isnan(space.given).all():
         groups.insert(0, np.unique(np.where(np.isnan(space.given), candidates, space.given), axis=0))
     starts = [max(group, key=lambda u: _log_likelihood(problem, space, u)) for group in groups]
-    return _distinct([climb(problem, space, start, tolerance=tolerance) for start in starts])
+    # A rough climb ends anywhere near its optimum, and must not let a twin with swapped terms displace the user's.
+    return _distinct([climb(problem, space, start, tolerance=tolerance) for start in starts], max(5e-3, 20 * tolerance))
 
 
 def _sees_structure(problem: Problem, optimum: Optimum) -> bool:

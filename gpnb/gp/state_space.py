@@ -11,7 +11,7 @@ from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Kernel, Sum
 from gpnb.gp.parameters import Values
 from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import ExactSolver, Problem, central_differences
+from gpnb.gp.solver import ExactSolver, Problem
 
 # The state is f and its derivatives, with time in units of lengthscale / √(2ν) (Hartikainen & Särkkä, 2010).
 # By ν: the feedback matrix plus the identity, and the stationary covariance.
@@ -117,7 +117,10 @@ class StateSpaceSolver(ExactSolver):
         return (prior[len(data) :] - explained[:, :size]).T + mean + rng.standard_normal((size, root.shape[1])) @ root.T
 
     def gradient(self, space: SearchSpace, u: FloatArray) -> FloatArray:
-        return central_differences(lambda v: StateSpaceSolver(self.problem, space.values(v)).log_likelihood, u, 1e-4)
+        """One pass per parameter. The step's bias is far below a hundredth of an error, even for a million points."""
+        step = 2e-6
+        moved = (StateSpaceSolver(self.problem, space.values(u + shift)) for shift in step * np.eye(len(u)))
+        return (np.array([solver.log_likelihood for solver in moved]) - self.log_likelihood) / step
 
     def information(self, space: SearchSpace, u: FloatArray) -> FloatArray:
         """Fisher's information, from how each point's innovation and its variance move with u."""
