@@ -12,14 +12,13 @@ dependencies:
   - scipy>=1.15
   - numba>=0.60
   - pandas>=2.2
-  - filelock
+  - filelock>=3.24
   - psutil
   - click
   - threadpoolctl
   - tqdm
   - optuna>=4.0
   - pyyaml
-  - uproot>=5.6
   - pyarrow
   - python-calamine
   - distributed
@@ -43,3 +42,6 @@ dependencies:
   - openpyxl
   - hatchling
   - editables
+  # conda-forge's uproot may come with an older awkward than it needs.
+  - pip:
+      - uproot>=5.6

@@ -1,5 +1,6 @@
 """The command line. It imports the rest only when it is needed, so that --help is instant."""
 
+import io
 import os
 import shutil
 import sys
@@ -13,7 +14,6 @@ import click
 
 import gpnb
 from gpnb.io.samples import NOTEBOOKS, notebook_path
-from gpnb.optional import check_installed
 
 if TYPE_CHECKING:
     from gpnb.batch.job import Job
@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 @click.version_option(gpnb.__version__)
 def main() -> None:
     """A workbook on Gaussian processes and Bayesian optimisation for precision experiments."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page has no σ
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Kernels inherit it, and with a backend for scripts they would show no figures.
+    os.environ.pop("MPLBACKEND", None)
 
 
 @contextmanager
@@ -40,7 +44,6 @@ def lab(arguments: tuple[str, ...]) -> None:
     options = list(arguments)
     folder = Path(options.pop(0) if options and not options[0].startswith("-") else "gpnb-workbook").expanduser()
     with _without_traceback():
-        check_installed("jupyterlab", "gpnb lab")
         folder.mkdir(parents=True, exist_ok=True)
         for original in map(notebook_path, NOTEBOOKS):
             if not os.path.lexists(copy := folder / original.name):
@@ -83,8 +86,6 @@ def run(
     if each in ("output_dir", *dict(parameters)):
         raise click.UsageError(f"{each} cannot be the parameter of --each: it is set for the whole campaign.")
     with _without_traceback():
-        for package in "papermill", "nbconvert", "latex2mathml", "ipykernel", "ipywidgets", "matplotlib":
-            check_installed(package, "gpnb run")
         from gpnb.batch.job import job_for
 
         job = job_for(notebook).with_parameters(dict(parameters))

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
 from gpnb.arrays import Seed
 from gpnb.optional import require
+from gpnb.progress import progress_bar
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def toys(
     size = 1 + count // 64
     batches = [seeds[first : first + size] for first in range(0, count, size)]
     results: list[T] = []
-    with tqdm(total=count, leave=False, delay=2, unit=" toys") as progress:
+    with progress_bar(total=count, unit="toys") as progress:
         for batch in (executor.map if executor else map)(partial(_batch, toy), batches):
             results += batch
             progress.update(len(batch))

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from tqdm import tqdm
 
 from gpnb.batch.job import Job, Outcome
 from gpnb.batch.kernels import Kernels, usable_cores
@@ -19,6 +18,7 @@ from gpnb.batch.summary import summary_table
 from gpnb.io.outputs import short_hash, write_csv, write_outputs
 from gpnb.io.source import locate
 from gpnb.parallel import workers
+from gpnb.progress import progress_bar
 
 MAX_RUNS = 100_000
 
@@ -70,7 +70,7 @@ def _run_all(jobs: Mapping[str, Job], count: int, scheduler: str | None) -> dict
         assert executor is not None
         futures = {executor.submit(run, job): value for value, job in waiting.items()}
         stack.callback(lambda: [future.cancel() for future in futures])
-        for future in tqdm(as_completed(futures), initial=len(outcomes), total=len(jobs), unit=" runs"):
+        for future in progress_bar(as_completed(futures), initial=len(outcomes), total=len(jobs), unit="runs"):
             value, lost = futures[future], future.exception()
             outcomes[value] = Outcome("failed", cause=repr(lost)) if lost else future.result()
     return {value: outcomes[value] for value in jobs}

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from gpnb.arrays import FloatArray
 from gpnb.bo.bounds import BoundsLike, Point
@@ -15,6 +15,7 @@ from gpnb.bo.history import Method, Proposal
 from gpnb.bo.methods import DRIVING, check_tradeoffs
 from gpnb.bo.optimizer import Optimizer
 from gpnb.bo.study import Study
+from gpnb.progress import progress_bar
 
 MAX_BUDGET = 5000
 #: If this many first evaluations all raise, the function is broken rather than unlucky.
@@ -142,7 +143,7 @@ def minimize(
         if driving:
             check_tradeoffs(str(method), optimizer.history)
         done = len(optimizer.study.finished)
-        with tqdm(total=budget, initial=done, disable=not progress, leave=False, delay=0.5, unit=" evaluations") as bar:
+        with progress_bar(total=budget, initial=done, show=progress, unit="evaluations") as bar:
             loop = _Loop(function, optimizer, int(budget), bar)
             try:
                 converged = loop.drive(str(method)) if driving else loop.run(batch, executor, tolerance)

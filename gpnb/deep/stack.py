@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
 from gpnb.arrays import Seed
 from gpnb.deep.layers import Layer
+from gpnb.progress import progress_bar
 from gpnb.threads import one_thread
 
 CHUNK = 4096
@@ -80,7 +80,7 @@ def train(model: Stack, x: Tensor, y: Tensor, weights: Tensor, steps: int, batch
 
     complete = True
     try:
-        for done in tqdm(range(steps), "training", disable=not progress, leave=False, delay=2):
+        for done in progress_bar(range(steps), show=progress, unit="training steps"):
             model.progress = done / steps
             share = min((done + 1) / 20, 1, 1.5 * (1 - done / steps))
             step(batch, (0.5 if batch >= len(x) else 0.1) * min(1, 1.5 * (1 - done / steps) + 0.1))

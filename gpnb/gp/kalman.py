@@ -8,16 +8,18 @@ of C in O(n D³). The backward pass is de Jong's (1989), which inverts nothing a
 A `model` is (h, rates, generator, generator²/2, P∞). h is a tuple, so that D is known to the compiler.
 """
 
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numba import njit
 
 from gpnb.arrays import FloatArray
+from gpnb.compiled import compiled
 
 Model: TypeAlias = tuple[tuple[float, ...], FloatArray, FloatArray, FloatArray, FloatArray]
 
-compiled: Any = njit(cache=True, error_model="numpy")
+cached: Any = partial(compiled, error_model="numpy")
 inlined: Any = njit(inline="always", error_model="numpy")
 
 
@@ -64,7 +66,7 @@ def _sandwich(a: FloatArray, m: FloatArray, scratch: FloatArray, h: tuple[float,
             m[i, j] = m[j, i] = total
 
 
-@compiled
+@cached
 def forward(
     model: Model, t: FloatArray, variances: FloatArray, columns: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -99,7 +101,7 @@ def forward(
     return white, innovation, shared
 
 
-@compiled
+@cached
 def backward(
     model: Model, t: FloatArray, white: FloatArray, innovation: FloatArray, shared: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -136,7 +138,7 @@ def backward(
     return solved, diagonal, explained
 
 
-@compiled
+@cached
 def from_earlier(model: Model, targets: FloatArray, sources: FloatArray, columns: FloatArray, ties: bool) -> FloatArray:
     """Σⱼ k(target, sourceⱼ) columnsⱼ over the sources before each target, with or without `ties`."""
     h, stationary = model[0], model[4]
@@ -162,7 +164,7 @@ def from_earlier(model: Model, targets: FloatArray, sources: FloatArray, columns
     return sums
 
 
-@compiled
+@cached
 def colour(model: Model, t: FloatArray, white: FloatArray, innovation: FloatArray, shared: FloatArray) -> FloatArray:
     """L white, the inverse of `forward`: it turns independent normal numbers into samples."""
     h = model[0]

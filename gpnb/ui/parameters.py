@@ -56,5 +56,6 @@ def checked_parameters(namespace: dict[str, Any]) -> dict[str, Any]:
     kinds = namespace.get("__annotations__", {})
     kinds = {name: kind for name, kind in kinds.items() if is_kind(str(kind))}
     for name in _injected_names(namespace.get("In", [])):
-        check_name(name, kinds)
+        if not name.startswith("PAPERMILL_"):  # its own, from --inject-paths
+            check_name(name, kinds)
     return {name: coerced(name, namespace[name], kind) for name, kind in kinds.items()}

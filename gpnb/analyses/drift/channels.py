@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 from gpnb.analyses.drift.fit import Drift, fit_drift
+from gpnb.progress import progress_bar
 from gpnb.results import Result, Verdict
 
 
@@ -84,9 +84,7 @@ def fit_drifts(time: Any, peaks: Any, peak_errs: Any = None, **options: Any) -> 
     if errors is not None and errors.shape != values.shape:
         raise ValueError(f"peaks has the shape {values.shape}, but peak_errs {errors.shape}.")
     channels, failures = {}, {}
-    for place, name in enumerate(
-        tqdm(values.columns, disable=values.shape[1] == 1, leave=False, delay=2, unit=" channels")
-    ):
+    for place, name in enumerate(progress_bar(values.columns, show=values.shape[1] > 1, unit="channels")):
         try:
             channels[str(name)] = fit_drift(
                 time, values.iloc[:, place], None if errors is None else errors.iloc[:, place], **options

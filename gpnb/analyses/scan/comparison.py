@@ -7,12 +7,12 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from gpnb.analyses.scan.events import Scan
 from gpnb.analyses.scan.loss import MapLoss
 from gpnb.analyses.scan.tuning import OwnScan, tune_gains
 from gpnb.bo.loop import least_squares
+from gpnb.progress import progress_bar
 
 #: What each method is allowed to see.
 SEES = {
@@ -73,7 +73,7 @@ def compare_methods(
     """
     jobs = list(product(budgets.items(), methods, seeds))
     runs = (executor.map if executor else map)(partial(_improvements, scan), jobs)
-    table = pd.concat(list(tqdm(runs, total=len(jobs), leave=False, delay=0.5, unit=" runs")), ignore_index=True)
+    table = pd.concat(list(progress_bar(runs, total=len(jobs), unit="runs")), ignore_index=True)
     lowest = {factors: lowest_reachable(scan, factors) for factors in budgets}
     return table.assign(lowest=table["factors"].map(lowest), untuned=scan.loss().symmetry)
 

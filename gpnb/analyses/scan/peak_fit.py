@@ -5,14 +5,15 @@ In a window scaled to −1 < u < 1, the expected counts are exp(a + b·u + c·u�
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import find_peaks
 
 from gpnb.arrays import FloatArray, IntArray, read_only
+from gpnb.compiled import compiled
 
 # Fine enough that events hopping between bins do not make the peak jitter as a gain changes.
 BINS = 256
@@ -31,7 +32,7 @@ SOFT_ENDS = np.minimum(1, (1 - np.abs(_U)) / 0.3)
 HARD_ENDS = np.ones(BINS)
 
 
-@njit(cache=True, fastmath=True)
+@partial(compiled, fastmath=True)
 def histogram_sums(
     charges: NDArray[np.float32], weights: FloatArray, starts: IntArray, gains: FloatArray, windows: FloatArray
 ) -> FloatArray:

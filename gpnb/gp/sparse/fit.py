@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
-from tqdm.auto import tqdm
 
 from gpnb.arrays import FloatArray, read_only
 from gpnb.gp import fitting
@@ -35,6 +34,7 @@ from gpnb.gp.sparse.rough import event_share, pooled, row_by_row
 from gpnb.gp.sparse.stream import Batch, Stream
 from gpnb.gp.sparse.training import train
 from gpnb.gp.sparse.variational import Belief, Pass, one_pass, pieces, settle
+from gpnb.progress import progress_bar
 
 if TYPE_CHECKING:
     from gpnb.gp.sparse.prior import SVGP
@@ -121,9 +121,7 @@ class SparseFit:
         return replace(features, values={**features.values, "noise": self.device.tensor(noise)})
 
     def _chunks(self) -> Iterator[Batch]:
-        with tqdm(
-            total=len(self.stream), disable=not self.progress, leave=False, delay=1, unit=" rows", unit_scale=True
-        ) as bar:
+        with progress_bar(total=len(self.stream), show=self.progress, unit="rows", unit_scale=True) as bar:
             for batch in self.stream.chunks():
                 yield batch
                 bar.update(len(batch) + batch.dropped)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
 
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.sparse.inducing import Features
 from gpnb.gp.sparse.likelihoods import Gaussian
 from gpnb.gp.sparse.stream import Stream
 from gpnb.gp.sparse.variational import Belief, weighted_gram
+from gpnb.progress import progress_bar
 
 STEPS = 150
 #: The share of each batch in q. Gaussian data need no earlier q, and take a step of 1.
@@ -49,7 +49,7 @@ def train(
 
     interrupted = False
     try:
-        for _ in tqdm(range(STEPS), "training", disable=not progress, leave=False, delay=1):
+        for _ in progress_bar(range(STEPS), show=progress, unit="training steps"):
             batch, now = stream.sample(size, rng), present()
             x, y, offset, scatter = (
                 new(batch.x),
