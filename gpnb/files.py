@@ -1,10 +1,10 @@
-"""Two rules for everything that gpnb stores: it is written whole or not at all, and it carries a version."""
+"""Rules for all of gpnb's files: each is written whole or not at all, carries a version, and is seen being read."""
 
 import json
 import os
 import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,6 +12,15 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from gpnb.arrays import read_only
+
+#: Each is called with every file that is about to be read, so that a notebook knows what its results come from.
+watchers: list[Callable[[Path], None]] = []
+
+
+def announce_reading(path: Path) -> None:
+    """Tells the `watchers` that a result is about to be computed from `path` as it is now."""
+    for watcher in watchers:
+        watcher(path)
 
 
 @contextmanager
@@ -49,6 +58,7 @@ def write_archive(
 
 def read_archive(path: str | os.PathLike[str], kind: str, newest: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """The description and the arrays. Nothing is unpickled."""
+    announce_reading(Path(path).expanduser())
     try:
         with np.load(Path(path).expanduser(), allow_pickle=False) as archive:
             arrays = {name: read_only(archive[name]) for name in archive}

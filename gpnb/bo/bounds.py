@@ -67,6 +67,11 @@ class Bounds:
         """The nearest points that can be evaluated."""
         return self.to_unit(self.from_unit(unit)) if self.integer.any() else np.clip(unit, 0, 1)
 
+    def allows(self, x: FloatArray) -> np.ndarray:
+        """For each entry of one or more points, in the user's units: whether it could be asked for."""
+        low, high = self.limits
+        return (low <= x) & (x <= high) & (~self.integer | (x == np.round(x)))
+
     def show(self, x: FloatArray) -> Point:
         if not self.named:
             return x.copy()
@@ -83,10 +88,10 @@ class Bounds:
         x = np.atleast_1d(as_floats(point, "A point"))
         if x.shape != (len(self),):
             raise ValueError(f"A point needs {len(self)} value(s); got the shape {x.shape}.")
-        for name, value, (low, high, scale) in zip(self.names, x, self.ranges, strict=True):
-            if not low <= value <= high or (scale == "int" and value % 1):
-                kind = "an integer" if scale == "int" else "a number"
-                raise ValueError(f"{name} must be {kind} from {low:g} to {high:g}; got {value:g}.")
+        if not (allowed := self.allows(x)).all():
+            low, high, scale = self.ranges[place := int(allowed.argmin())]
+            kind = "an integer" if scale == "int" else "a number"
+            raise ValueError(f"{self.names[place]} must be {kind} from {low:g} to {high:g}; got {x[place]:.12g}.")
         return x
 
 

@@ -1,7 +1,7 @@
 """What a search knows: its evaluations, the goal that scores them, and what a method proposes next."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -17,10 +17,14 @@ Goal: TypeAlias = str
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """A point in the user's units, and what it gave: its objectives and constraints, or its residuals."""
+    """A point in the user's units, and what it gave: its objectives and constraints, or its residuals.
+
+    One that is "struck" was taken out by hand. It keeps its row, and nothing is learnt from it. One that is
+    "withdrawn" was asked for, but will never get a result.
+    """
 
     x: FloatArray
-    status: Literal["pending", "ok", "failed"] = "pending"
+    status: Literal["pending", "ok", "failed", "struck", "withdrawn"] = "pending"
     values: FloatArray = field(default_factory=lambda: np.empty(0))
     errors: FloatArray = field(default_factory=lambda: np.empty(0))
     message: str = ""
@@ -29,6 +33,11 @@ class Evaluation:
     def __post_init__(self) -> None:
         for array in self.x, self.values, self.errors:
             read_only(array)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it has a row in a study's history."""
+        return self.status not in ("pending", "withdrawn")
 
 
 #: Turns the successful evaluations into one row of residuals each, where the stored values are not the residuals.
@@ -51,6 +60,8 @@ class History:
     constraints: int = 0
     #: For two objectives, the worst values that are still of interest.
     reference: FloatArray | None = None
+    #: What a reader of the result should know about the journal that it comes from.
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.evaluations)
@@ -58,6 +69,18 @@ class History:
     @cached_property
     def succeeded(self) -> list[Evaluation]:
         return [evaluation for evaluation in self.evaluations if evaluation.status == "ok"]
+
+    def _inside(self, evaluations: Sequence[Evaluation]) -> np.ndarray:
+        return self.bounds.allows(np.reshape([entry.x for entry in evaluations], (-1, len(self.bounds)))).all(axis=1)
+
+    def within_bounds(self) -> "History":
+        """Without the evaluations that the bounds have been moved away from."""
+        if (inside := self._inside(self.evaluations)).all():
+            return self
+        pairs = zip(self.evaluations, inside, strict=True)
+        return replace(
+            self, evaluations=tuple(entry if kept else replace(entry, status="struck") for entry, kept in pairs)
+        )
 
     def points_with(self, *statuses: str) -> FloatArray:
         chosen = [evaluation.x for evaluation in self.evaluations if evaluation.status in statuses]
@@ -95,9 +118,11 @@ class History:
 
     @cached_property
     def feasible(self) -> np.ndarray:
-        """Whether each evaluation that succeeded met the constraints, as measured."""
-        count = len(self.signs)
-        return np.array([np.all(entry.values[count : count + self.constraints] <= 0) for entry in self.succeeded], bool)
+        """Whether each evaluation that succeeded lies within the bounds, and met the constraints as measured."""
+        limits = slice(len(self.signs), len(self.signs) + self.constraints)
+        return np.array([np.all(entry.values[limits] <= 0) for entry in self.succeeded], bool) & self._inside(
+            self.succeeded
+        )
 
     @cached_property
     def residuals(self) -> FloatArray:

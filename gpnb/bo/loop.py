@@ -13,7 +13,7 @@ from gpnb.arrays import FloatArray
 from gpnb.bo.bounds import BoundsLike, Point
 from gpnb.bo.history import Method, Proposal
 from gpnb.bo.methods import DRIVING, check_tradeoffs
-from gpnb.bo.optimizer import Optimizer
+from gpnb.bo.optimizer import Optimizer, UndefinedErrorBar
 from gpnb.bo.study import Study
 from gpnb.progress import progress_bar
 
@@ -59,7 +59,10 @@ class _Loop:
             optimizer.finish(number, x, None, message=f"{type(error).__name__}: {error}")
         else:
             self.raised_in_a_row = 0
-            optimizer.finish(number, x, result)
+            try:
+                optimizer.finish(number, x, result)
+            except UndefinedErrorBar:  # nobody is there to correct it
+                optimizer.finish(number, x, None, message="It gave no finite error.")
         if len(losses := optimizer.history.losses[optimizer.history.feasible]):
             self.bar.set_postfix_str(f"best {optimizer.history.sign * losses.min():.5g}", refresh=False)
         self.bar.update()
@@ -142,7 +145,7 @@ def minimize(
     with Optimizer(bounds, method="random" if driving else method, **options) as optimizer:
         if driving:
             check_tradeoffs(str(method), optimizer.history)
-        done = len(optimizer.study.finished)
+        done = len(optimizer.history) - len(optimizer.pending)
         with progress_bar(total=budget, initial=done, show=progress, unit="evaluations") as bar:
             loop = _Loop(function, optimizer, int(budget), bar)
             try:

@@ -14,10 +14,15 @@ from gpnb.bo.history import Evaluation, Goal, History, Method, Proposal, ToResid
 from gpnb.bo.journal import Journal
 from gpnb.bo.methods import find_method
 from gpnb.bo.study import RESERVED, Study
+from gpnb.files import announce_reading
 from gpnb.results import Estimate
 from gpnb.threads import one_thread
 
 MAX_CONSTRAINTS = 20
+
+
+class UndefinedErrorBar(ValueError):
+    """A value whose error is NaN or infinite."""
 
 
 class Optimizer:
@@ -30,7 +35,8 @@ class Optimizer:
     tell that many more values after the objectives: each must be at most 0.
 
     With a `journal`, every step is on disk at once, and a new optimiser on that path carries on. `problem` is any text
-    that identifies your data: a journal of other bounds or another problem is refused.
+    that identifies your data: a journal of another problem, or of other parameters, is refused. The bounds and
+    `maximize` may change, and all readings are kept.
     """
 
     def __init__(
@@ -66,6 +72,8 @@ class Optimizer:
         start = None if self._x0 is None else box.to_unit(self._x0)
         self.history = History(box, goal, (), start, residuals if callable(residuals) else None, constraints, corner)
         self._method = find_method(method, self.history)
+        #: The numbers of the evaluations that have a result, in the order in which those were told.
+        self._told: dict[int, None] = {}
         self._journal = None
         if journal is not None:
             identity = {
@@ -74,12 +82,22 @@ class Optimizer:
                 "data": problem,
             }
             self._journal = Journal(journal, identity, self.seed)
-            self.seed, self.history = (
-                self._journal.seed,
-                replace(self.history, evaluations=tuple(self._journal.evaluations)),
-            )
+            self._resume(self._journal)
         # Points that an earlier process asked for and never got a result for.
         self._unfinished = self.pending
+
+    def _resume(self, journal: Journal) -> None:
+        self.seed, bounds = journal.seed, self.history.bounds
+        for number, evaluation in journal.entries:
+            self._enter_in_history(number, evaluation)
+        for number, evaluation in enumerate(self.history.evaluations):
+            for name, value, (_, _, scale) in zip(bounds.names, evaluation.x, bounds.ranges, strict=True):
+                if scale == "log" and value <= 0 and evaluation.status in ("ok", "failed"):
+                    self.close()
+                    raise ValueError(f"{name} cannot have a log scale: {journal.path} has a reading at {value:g}.")
+            if evaluation.status == "pending" and not bounds.allows(evaluation.x).all():
+                self._enter_in_history(number, Evaluation(evaluation.x, "withdrawn"))
+        self.history = replace(self.history, notes=tuple(journal.notes))
 
     @property
     def pending(self) -> list[int]:
@@ -88,6 +106,9 @@ class Optimizer:
 
     @property
     def study(self) -> Study:
+        """The result so far."""
+        if self._journal:
+            announce_reading(self._journal.path)
         return Study(self.history, "open")
 
     def ask(self, count: int | None = None) -> Point:
@@ -113,18 +134,62 @@ class Optimizer:
         self.finish(self.pending[distances.argmin()] if answers else len(self.history), point, y, error)
 
     def undo(self) -> None:
-        """Takes back the latest result, such as a mistyped one. Its point is the next that `ask` gives."""
-        evaluations = self.history.evaluations
-        if not (finished := [number for number in range(len(evaluations)) if number not in self.pending]):
+        """Takes back the result that was told last, such as a mistyped one. Its point is the next that `ask` gives."""
+        if not self._told:
             raise ValueError("There is no result to take back.")
-        self._store(finished[-1], Evaluation(evaluations[finished[-1]].x, memo=evaluations[finished[-1]].memo))
-        self._unfinished.insert(0, finished[-1])
+        last = self.history.evaluations[number := list(self._told)[-1]]
+        if not self.history.bounds.allows(last.x).all():  # it cannot be asked for again
+            return self._store(number, replace(last, status="struck", message="Taken back."))
+        self._store(number, Evaluation(last.x, memo=last.memo))
+        return self._unfinished.insert(0, number)
+
+    def _number_of(self, row: int) -> int:
+        numbers = [number for number, entry in enumerate(self.history.evaluations) if entry.is_finished]
+        if row not in range(1, len(numbers) + 1):
+            raise ValueError(f"There is no reading {row}: the history has {len(numbers)}, counted from 1.")
+        return numbers[row - 1]
+
+    def correct(
+        self, row: int, y: ArrayLike | Estimate | None, error: ArrayLike | None = None, x: Point = None
+    ) -> None:
+        """Replaces one reading, and leaves all others as they are. The journal also keeps the old one.
+
+        Parameters
+        ----------
+        row
+            Its number in `study.history`, counted from 1. One that was struck out counts again.
+        y, error
+            As for `tell`.
+        x
+            The setting, if that was wrong too.
+
+        Examples
+        --------
+        >>> optimizer.correct(3, 10.5, error=0.2)
+        """
+        number = self._number_of(row)
+        self.finish(number, self.history.evaluations[number].x if x is None else self.history.bounds.read(x), y, error)
+
+    def strike(self, row: int) -> None:
+        """Takes one reading out of the search. Unlike a failure, it does not make the search avoid that setting.
+
+        Parameters
+        ----------
+        row
+            Its number in `study.history`, counted from 1. It keeps that place, with the status "struck".
+
+        Examples
+        --------
+        >>> optimizer.strike(3)
+        """
+        number = self._number_of(row)
+        self._store(number, replace(self.history.evaluations[number], status="struck", message="Struck out by hand."))
 
     def propose(self) -> Proposal:
         if self.history.start is not None and not len(self.history):
             return Proposal(self.history.start)
         with one_thread():
-            return self._method(self.history, np.random.default_rng([self.seed, len(self.history)]))
+            return self._method(self.history.within_bounds(), np.random.default_rng([self.seed, len(self.history)]))
 
     def enter(self, proposal: Proposal) -> int:
         """Makes a proposal a pending evaluation, and returns its number."""
@@ -135,7 +200,6 @@ class Optimizer:
 
     def finish(self, number: int, x: FloatArray, y: Any, error: Any = None, message: str = "") -> None:
         """Records the result of evaluation `number`."""
-        memo = self.history.evaluations[number].memo if number < len(self.history) else {}
         if isinstance(y, list | tuple) and any(isinstance(part, Estimate) for part in y):
             y = Estimate([getattr(part, "value", part) for part in y], [getattr(part, "error", 0.0) for part in y])
         if isinstance(y, Estimate) and error is not None:
@@ -144,10 +208,10 @@ class Optimizer:
             y, error = y.value, y.error
         values = as_floats(np.nan if y is None else y, "The result").ravel()
         errors = as_floats(0.0 if error is None else error, "error").ravel()
-        if not (np.isfinite(values).all() and np.isfinite(errors).all()):
-            return self._store(
-                number, Evaluation(x, "failed", message=message or "It gave no finite value.", memo=memo)
-            )
+        if np.isfinite(values).all() and not np.isfinite(errors).all():
+            raise UndefinedErrorBar(f"error must be a finite number, or be left out; got {error!r}.")
+        if not np.isfinite(values).all():
+            return self._store(number, Evaluation(x, "failed", message=message or "It gave no finite value."))
         earlier = self.history.succeeded
         expected = len(self.history.signs) + self.history.constraints
         if self.history.goal == "least squares":
@@ -158,15 +222,25 @@ class Optimizer:
             errors < 0
         ).any():
             raise ValueError(f"error must be a standard deviation for each value; got {error!r}.")
-        return self._store(number, Evaluation(x, "ok", values, np.resize(errors, expected), memo=memo))
+        return self._store(number, Evaluation(x, "ok", values, np.resize(errors, expected)))
 
     def _store(self, number: int, evaluation: Evaluation) -> None:
         if self._journal:
             self._journal.write(number, evaluation)
+        self._enter_in_history(number, evaluation)
+
+    def _enter_in_history(self, number: int, evaluation: Evaluation) -> None:
         evaluations = self.history.evaluations
-        self.history = replace(
-            self.history, evaluations=(*evaluations[:number], evaluation, *evaluations[number + 1 :])
-        )
+        if number < len(evaluations) and not evaluation.memo:  # the journal has it only in the line of the proposal
+            evaluation = replace(evaluation, memo=evaluations[number].memo)
+        # Lines that were deleted from a journal by hand leave a gap in its numbers.
+        gap = [Evaluation(evaluation.x, "withdrawn")] * (number - len(evaluations))
+        updated = (*evaluations[:number], *gap, evaluation, *evaluations[number + 1 :])
+        self.history = replace(self.history, evaluations=updated)
+        if evaluation.status in ("ok", "failed"):
+            self._told.setdefault(number)  # a correction keeps its place
+        else:
+            self._told.pop(number, None)
 
     def close(self) -> None:
         """Lets go of the journal."""

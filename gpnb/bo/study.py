@@ -15,7 +15,7 @@ from gpnb.bo.final_model import BestEstimate, FinalModel
 from gpnb.bo.history import Evaluation, History
 from gpnb.bo.tradeoffs import front_rows, hypervolume
 from gpnb.gp.data import as_points, in_order
-from gpnb.results import Prediction, Result, Verdict, rounded
+from gpnb.results import Estimate, Prediction, Result, Verdict, rounded
 from gpnb.threads import one_thread
 
 RESULT_COLUMNS = ("value", "error", "best", "status", "message")
@@ -40,7 +40,7 @@ class Study(Result):
         if len(self.record.signs) == 2:
             raise ValueError("With two objectives, no single point is best. See .front.")
         if not self.record.feasible.any():
-            raise ValueError("No evaluation has met the constraints, so there is no best point. See .history.")
+            raise ValueError("No evaluation has met the constraints and bounds, so there is no best. See .history.")
         return self.record.succeeded[int(np.argmin(np.where(self.record.feasible, self.record.losses, np.inf)))]
 
     @property
@@ -93,6 +93,34 @@ class Study(Result):
         with one_thread():
             return self._model.estimate
 
+    def surprise(self, x: Point, reading: Estimate) -> float:
+        """How far a new reading lies from what the model expects there, in standard deviations.
+
+        Parameters
+        ----------
+        x
+            The setting.
+        reading
+            Its value and error.
+
+        Returns
+        -------
+        float
+            Signed. It is 0 while the evaluations are too few to say what is usual.
+
+        Examples
+        --------
+        >>> abs(study.surprise({"hv": 900}, gpnb.Estimate(350, 0.2))) > 3
+        True
+        """
+        values = self.record.sign * self.record.losses
+        if len(values) < 5:
+            return 0.0
+        expected = self.predict([self.record.bounds.read(x)])
+        # A model of few points is too sure of itself, so a miss must also be large next to the readings' own spread.
+        scatter = np.linalg.norm([expected.std_observed[0], reading.error, np.std(values) / 2])
+        return float((reading.value - expected.mean[0]) / (scatter or np.inf))
+
     @cached_property
     def _is_noisy(self) -> bool:
         """Whether the scatter matters next to the differences among the better half of the evaluations."""
@@ -122,14 +150,15 @@ class Study(Result):
 
     @property
     def finished(self) -> list[Evaluation]:
-        return [evaluation for evaluation in self.record.evaluations if evaluation.status != "pending"]
+        return [evaluation for evaluation in self.record.evaluations if evaluation.is_finished]
 
     @property
     def history(self) -> pd.DataFrame:
         """One row per evaluation, counted from 1: the parameters, value, error, best so far, status and message."""
         record, rows = self.record, self.finished
         table = pd.DataFrame([row.x for row in rows], columns=list(record.bounds.names))
-        table = table.astype({name: int for name, whole in zip(table, record.bounds.integer, strict=True) if whole})
+        # A reading from before a parameter was declared whole may not be.
+        table = table.astype(dict.fromkeys(table.columns[record.bounds.integer & (table % 1 == 0).all()], int))
         losses, errors = np.full((2, len(rows)), np.nan)
         succeeded, feasible = [row.status == "ok" for row in rows], np.zeros(len(rows), dtype=bool)
         if record.succeeded:
@@ -162,18 +191,22 @@ class Study(Result):
             warnings.append(f"{len(failed)} of {count} evaluations failed. The first: {failed[0].message}")
         if self.ended == "budget" and self._is_under_way:
             warnings.append("The budget ran out while the search was still under way. Raise it.")
-        if self.record.succeeded and not self.record.feasible.any():
+        if self.record.constraints and self.record.succeeded and not self.record.feasible.any():
             warnings.append(
                 "No evaluation has met the constraints. Loosen them, widen the bounds, or raise the budget."
             )
         if self._has_best and self.at_bounds:
             warnings.append(f"At a bound: {', '.join(self.at_bounds)}. The optimum may lie beyond; widen the bounds.")
+        notes = list(self.record.notes)
+        if outside := len(self.record.succeeded) - len(self.record.within_bounds().succeeded):
+            notes.append(f"{outside} evaluation(s) lie outside the bounds. They are kept, but cannot be the best.")
         if self._has_best and self.record.constraints and self.record.errors.any():
-            return Verdict(tuple(warnings), ("The best measurement may meet a constraint by luck. Use .estimate.",))
-        if not self._is_noisy:
-            return Verdict(tuple(warnings))
-        note = f"The values scatter by about {self._model.noise:.2g}, so the best one is partly luck. Use .estimate."
-        return Verdict(tuple(warnings), (note,))
+            notes.append("The best measurement may meet a constraint by luck. Use .estimate.")
+        elif self._is_noisy:
+            notes.append(
+                f"The values scatter by about {self._model.noise:.2g}, so the best one is partly luck. Use .estimate."
+            )
+        return Verdict(tuple(warnings), tuple(notes))
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "evaluations", str(len(self.finished))

@@ -5,6 +5,8 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import gpnb
 
@@ -63,7 +65,7 @@ def test_an_unanswered_point_is_asked_again_after_a_restart(tmp_path):
 def test_one_writer_and_one_problem(tmp_path):
     with gpnb.Optimizer(BOX, journal=tmp_path / "run"), pytest.raises(RuntimeError, match="in use"):
         gpnb.Optimizer(BOX, journal=tmp_path / "run")
-    for other in {"bounds": [(-2, 2), (-2, 3)]}, {"maximize": True}, {"problem": "another detector"}:
+    for other in {"bounds": [(-2, 2)]}, {"constraints": 1}, {"problem": "another detector"}:
         with pytest.raises(ValueError, match="another problem"):
             gpnb.Optimizer(**{"bounds": BOX, "journal": tmp_path / "run"} | other)
 
@@ -90,3 +92,125 @@ def test_running_a_cell_again_takes_the_journal_over(tmp_path):
     assert np.array_equal(gpnb.Optimizer(BOX, journal=tmp_path / "run").ask(), point)
     with pytest.raises(RuntimeError, match="taken it over"):
         old.tell(point, 1.0)
+
+
+def told(journal, readings, bounds=(0, 9), **options):
+    optimizer = gpnb.Optimizer({"v": bounds}, rng=0, journal=journal, **options)
+    for setting, value in readings:
+        optimizer.tell({"v": setting}, value)
+    return optimizer
+
+
+READINGS = [(1, 5.0), (4, 2.0), (8, 7.0)]
+
+
+def test_a_full_disk_costs_no_reading(tmp_path):
+    code = """
+import os, resource, signal, gpnb
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+optimizer = gpnb.Optimizer({"v": (0, 9)}, journal="run")
+optimizer.tell({"v": 1}, 5.0)
+limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize("run") + 20, limits[1]))
+try:
+    optimizer.tell({"v": 4}, 2.0)
+except OSError as error:
+    print(error)
+resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+optimizer.tell({"v": 4}, 2.0)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "all earlier ones are safe" in done.stdout
+    assert told(tmp_path / "run", []).study.history["value"].tolist() == [5, 2]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        str.rstrip,
+        lambda text: text + "\n",
+        lambda text: text.replace("\n", "\r\n\r\n"),
+        lambda text: "\ufeff\n" + text,
+        lambda text: text + '{"number": 3, "x": [2.',
+    ],
+)
+def test_an_editor_costs_no_reading(tmp_path, edit):
+    told(tmp_path / "run", READINGS).close()
+    (tmp_path / "run").write_text(edit((tmp_path / "run").read_text()))
+    told(tmp_path / "run", [(6, 3.0)]).close()
+    assert told(tmp_path / "run", []).study.history["value"].tolist() == [5, 2, 7, 3]
+
+
+def test_a_damaged_line_is_named_and_left_alone(tmp_path):
+    told(tmp_path / "run", READINGS).close()
+    (tmp_path / "run").write_text(damaged := (tmp_path / "run").read_text().replace("[2.0]", "[2,0x]"))
+    with pytest.raises(ValueError, match="damaged in line 3"):
+        told(tmp_path / "run", [])
+    assert (tmp_path / "run").read_text() == damaged
+
+
+def test_other_bounds_and_another_direction_keep_all_readings(tmp_path):
+    told(tmp_path / "run", READINGS).ask()
+    wider = told(tmp_path / "run", [(12, 9.0)], bounds=(0, 20), maximize=True).study
+    assert (wider.x, wider.fun) == ({"v": 12}, 9)
+    narrower = told(tmp_path / "run", [], bounds=(0, 3))
+    assert narrower.study.history["value"].tolist() == [5, 2, 7, 9]
+    assert narrower.study.x == {"v": 1}
+    assert "3 evaluation(s) lie outside" in str(narrower.study.verdict)
+    assert all(0 <= point["v"] <= 3 for point in narrower.ask(3))
+
+
+def test_undo_takes_back_what_was_told_last_also_after_a_restart(tmp_path):
+    optimizer = told(tmp_path / "run", [])
+    first, second = optimizer.ask(2)
+    optimizer.tell(second, 2.0)
+    optimizer.tell(first, 1.0)
+    optimizer = told(tmp_path / "run", [])
+    optimizer.undo()
+    assert optimizer.study.history["value"].tolist() == [2]
+    assert optimizer.ask() == first
+
+
+@given(st.lists(st.tuples(st.sampled_from(["tell", "correct", "strike", "undo", "reopen"]), st.integers(1, 9))))
+def test_after_any_edits_the_journal_holds_what_a_paper_log_would(tmp_path_factory, steps):
+    path = tmp_path_factory.mktemp("edits") / "run"
+    optimizer = told(path, [], method="random")
+    log, order = {}, []  # value by setting, and the settings in the order in which their values were told
+    for setting, (action, number) in zip(np.linspace(0, 9, len(steps)), steps, strict=True):
+        rows = optimizer.study.history["v"]
+        if action == "tell":
+            optimizer.finish(len(optimizer.history), np.array([setting]), number)
+            log[setting] = number
+            order.append(setting)
+        elif action == "reopen":
+            optimizer = told(path, [], method="random")
+        elif action == "undo" and order:
+            optimizer.undo()
+            del log[order.pop()]
+        elif action == "correct" and number in rows:
+            optimizer.correct(number, -number)
+            order += [] if rows[number] in log else [rows[number]]
+            log[rows[number]] = -number
+        elif action == "strike" and number in rows and rows[number] in log:
+            optimizer.strike(number)
+            del log[rows[number]]
+            order.remove(rows[number])
+    history = told(path, [], method="random").study.history.query("status == 'ok'")
+    assert dict(zip(history["v"], history["value"], strict=True)) == log
+
+
+def test_a_setting_outside_a_log_range_and_an_undefined_error_are_refused(tmp_path):
+    optimizer = told(tmp_path / "run", [], bounds=(1e-6, 1, "log"))
+    for setting in 1e-9, 0, -1e-7:
+        with pytest.raises(ValueError, match="from 1e-06 to 1"):
+            optimizer.tell({"v": setting}, 1.0)
+    with pytest.raises(ValueError, match="error must be a finite number"):
+        optimizer.tell({"v": 0.1}, 1.0, np.nan)
+    assert not optimizer.study.finished
+
+
+def test_format_2_opens_with_its_corrections(tmp_path, repository):
+    path = shutil.copy(repository / "tests/stored/journal_format_2.jsonl", tmp_path)
+    history = told(path, [], bounds=(0, 20), maximize=True).study.history
+    assert history["status"].tolist() == ["ok", "ok", "struck", "ok"]
+    assert history.loc[[1, 2, 4], ["v", "value"]].to_numpy().tolist() == [[1, 5], [4, 2.5], [12, 9]]

@@ -180,6 +180,6 @@ def test_a_search_that_ran_out_of_budget_says_so():
 def test_tell_reads_labels_and_estimates():
     optimizer = gpnb.Optimizer({"a": (0, 1), "b": (0, 1)})
     optimizer.tell(pd.Series({"b": 0.9, "a": 0.1}), gpnb.Estimate(1.0, 0.2))
-    optimizer.tell({"a": 0.5, "b": 0.5}, gpnb.Estimate(0.0, np.nan))
+    optimizer.tell({"a": 0.5, "b": 0.5}, gpnb.Estimate(np.nan, np.nan))
     assert optimizer.study.x == {"a": 0.1, "b": 0.9}
     assert optimizer.study.history["status"].tolist() == ["ok", "failed"]
