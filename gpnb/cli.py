@@ -25,8 +25,6 @@ def main() -> None:
     """A workbook on Gaussian processes and Bayesian optimisation for precision experiments."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page has no σ
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Kernels inherit it, and with a backend for scripts they would show no figures.
-    os.environ.pop("MPLBACKEND", None)
 
 
 @contextmanager
@@ -55,6 +53,7 @@ def lab(arguments: tuple[str, ...]) -> None:
     sys.stdout.flush()
     # Otherwise a user's own python3 kernel would shadow the environment's.
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+    os.environ.pop("MPLBACKEND", None)  # with a backend for scripts, the kernels would show no figures
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, f"{NOTEBOOKS[0]}.ipynb"])
 
 
@@ -101,6 +100,7 @@ def run(
 def _once(job: "Job", jobs: int, scheduler: str | None) -> None:
     from gpnb.batch.kernels import Kernels
     from gpnb.batch.summary import result_lines
+    from gpnb.parallel import workers
 
     # A notebook with runs or toys of its own spreads those.
     for option, name, value in (
@@ -111,7 +111,8 @@ def _once(job: "Job", jobs: int, scheduler: str | None) -> None:
             raise ValueError(f"{option} needs --each: {job.name} has no runs or toys of its own to spread.")
         job = job.with_parameters({name: str(value)} if value else {})
     # On the main thread, nbclient would take over Ctrl-C.
-    with ThreadPoolExecutor(1) as thread, Kernels(job.folder) as kernels:
+    # The connection to the cluster is only there to say so, here on the terminal, while it has no workers.
+    with workers(scheduler=scheduler), ThreadPoolExecutor(1) as thread, Kernels(job.folder) as kernels:
         outcome = thread.submit(job.run, kernels).result()
     report = f"Report: {os.path.relpath(outcome.folder / 'report.html')}" if outcome.folder else ""
     if outcome.cause:

@@ -1,12 +1,15 @@
 """Spreading independent jobs over processes or a Dask cluster."""
 
 import os
+import sys
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing import get_context
-from typing import TypeVar
+from threading import Thread
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -24,11 +27,24 @@ def _use_one_thread() -> None:
     threadpool_limits(1)
 
 
+def _report_waiting(client: Any, address: str) -> None:
+    """Dask would wait in silence for as long as it has no worker."""
+    was_waiting = False
+    with suppress(Exception):  # the client has been closed, or has lost its scheduler: the caller hears of that
+        while client.status == "running":
+            is_waiting = not client.nthreads()
+            if is_waiting and not was_waiting:
+                print(f"Waiting for workers: the scheduler at {address} has none.", file=sys.stderr, flush=True)
+            was_waiting = is_waiting
+            time.sleep(2)
+
+
 @contextmanager
 def workers(jobs: int = 1, scheduler: str | None = None) -> Iterator[Executor | None]:
     """The executor of the Dask cluster at `scheduler`, or of `jobs` local processes. For one job, None."""
     if scheduler:
         with require("distributed", "A Dask cluster").Client(scheduler, timeout=10, set_as_default=False) as client:
+            Thread(target=_report_waiting, args=(client, scheduler), daemon=True).start()
             yield client.get_executor(pure=False)
     elif jobs > 1:
         # A forked child would inherit thread pools that no longer have their threads.

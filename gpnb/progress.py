@@ -25,7 +25,7 @@ class _CellOutput:
 
 
 def _in_notebook() -> bool:
-    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 def progress_bar(items: Iterable[Any] | None = None, *, unit: str, show: bool = True, **options: Any) -> tqdm:

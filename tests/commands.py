@@ -9,7 +9,8 @@ GPNB = Path(sys.executable).with_name("gpnb")
 
 
 def gpnb_command(folder, *arguments, program=GPNB):
-    return subprocess.run([program, *map(str, arguments)], cwd=folder, capture_output=True, text=True, check=False)
+    words = [program, *map(str, arguments)]
+    return subprocess.run(words, cwd=folder, capture_output=True, errors="replace", check=False)
 
 
 def wait_until(condition, seconds=120):

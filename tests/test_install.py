@@ -1,4 +1,4 @@
-"""A clean environment outside the checkout, with pip's versions of the libraries."""
+"""A clean environment outside the checkout, with pip's versions of the libraries, and without extras."""
 
 import json
 import os
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 
 def check_installation(programs, folder):
     folder.mkdir()
+    subprocess.run([programs / "python", "-m", "pip", "check"], check=True)
     for notebook, table in ("02", "correction.csv"), ("03", "gains.csv"):
         done = gpnb_command(folder, "run", notebook, "-p", "output_dir", notebook, program=programs / "gpnb")
         assert "all checks passed" in done.stdout, done.stderr
@@ -55,9 +56,9 @@ def test_from_a_wheel_and_from_git(repository, tmp_path):
     call(os.environ.get("GPNB_CLEAN_PYTHON", sys.executable), "-m", "venv", "environment")
     pip = [programs / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
     # GPNB_CLEAN_TORCH can name a release that pip finds a CPU build of, which spares a download of several GB.
-    call(*pip, f"{wheel}[all]", os.environ.get("GPNB_CLEAN_TORCH", "torch"))
+    call(*pip, wheel, os.environ.get("GPNB_CLEAN_TORCH", "torch"))
     check_installation(programs, tmp_path / "from wheel")
     call(programs / "python", "-m", "pip", "uninstall", "--yes", "gpnb")
     # Older releases of pip refuse a URL without a host.
-    call(*pip, f"gpnb[all] @ git+file://localhost{copy}")
+    call(*pip, f"gpnb @ git+file://localhost{copy}")
     check_installation(programs, tmp_path / "from git")

@@ -3,11 +3,13 @@
 import glob
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -54,25 +56,43 @@ def campaign_folder(job: Job, name: str) -> Path:
     return Path("results", f"{job.name}-each-{short_hash([repr(sorted(job.parameters.items())), name])}")
 
 
-def _run_all(jobs: Mapping[str, Job], count: int, scheduler: str | None) -> dict[str, Outcome]:
-    outcomes = {value: outcome for value, job in jobs.items() if (outcome := job.finished())}
-    waiting = {value: job for value, job in jobs.items() if value not in outcomes}
-    if not waiting:
-        return outcomes
+def _outcomes(
+    jobs: Mapping[str, Job], count: int, scheduler: str | None, folder: Path
+) -> Generator[tuple[str, Outcome], None, None]:
+    """As the runs end. When it is left, for whatever reason, those under way are stopped."""
     with ExitStack() as stack:
         if scheduler:
-            executor, run = stack.enter_context(workers(scheduler=scheduler)), partial(Job.run)
+            executor = stack.enter_context(workers(scheduler=scheduler))
+            wanted = stack.enter_context(TemporaryDirectory(prefix=".running-", dir=folder))
+            run = partial(Job.run_on_worker, wanted=Path(wanted).absolute())
         else:
             # The work is done in the kernels' processes, so threads are enough to drive them.
             executor = stack.enter_context(ThreadPoolExecutor(count))
-            threads = max(1, usable_cores() // min(count, len(waiting)))
+            threads = max(1, usable_cores() // min(count, len(jobs)))
             run = partial(Job.run, kernels=stack.enter_context(Kernels(Path.cwd(), threads)))
         assert executor is not None
-        futures = {executor.submit(run, job): value for value, job in waiting.items()}
+        futures = {executor.submit(run, job): value for value, job in jobs.items()}
         stack.callback(lambda: [future.cancel() for future in futures])
-        for future in progress_bar(as_completed(futures), initial=len(outcomes), total=len(jobs), unit="runs"):
-            value, lost = futures[future], future.exception()
-            outcomes[value] = Outcome("failed", cause=repr(lost)) if lost else future.result()
+        for future in as_completed(futures):
+            if not future.cancelled():
+                lost = future.exception()
+                yield futures[future], Outcome("failed", cause=repr(lost)) if lost else future.result()
+
+
+def _run_all(jobs: Mapping[str, Job], count: int, scheduler: str | None, folder: Path) -> dict[str, Outcome]:
+    outcomes = {value: outcome for value, job in jobs.items() if (outcome := job.finished())}
+    lost = Outcome("failed", cause=f"The scheduler at {scheduler} did not answer. Run the same command to resume.")
+    if waiting := {value: job for value, job in jobs.items() if value not in outcomes}:
+        try:
+            with closing(_outcomes(waiting, count, scheduler, folder)) as ending:
+                for value, outcome in progress_bar(ending, initial=len(outcomes), total=len(jobs), unit="runs"):
+                    outcomes[value] = outcome
+        except (OSError, RuntimeError):
+            if not scheduler:
+                raise
+    for value in jobs.keys() - outcomes.keys():  # a run may have finished without word getting through
+        found = jobs[value].finished()
+        outcomes[value] = replace(found, status="done") if found else lost
     return {value: outcomes[value] for value in jobs}
 
 
@@ -95,7 +115,7 @@ def run_campaign(
             record = {"notebook": job.name, "parameters": job.parameters, "each": name}
             # From here on, an earlier summary would be out of date.
             write_outputs(folder, {}, record | {"complete": False})
-            outcomes = _run_all(jobs, count, scheduler)
+            outcomes = _run_all(jobs, count, scheduler, folder)
             table = summary_table(name, outcomes)
             writers: dict[str, Any] = {
                 "summary.csv": partial(write_csv, table),

@@ -3,12 +3,15 @@
 import ast
 import logging
 import re
+import shutil
 from collections.abc import Mapping
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import nbformat
 from nbclient.exceptions import CellExecutionError, DeadKernelError
@@ -17,10 +20,21 @@ from papermill.parameterize import parameterize_notebook
 import gpnb
 from gpnb.batch.kernels import Kernels
 from gpnb.batch.report import as_page, drop_widgets
-from gpnb.io.outputs import describe_input, read_record, sha256, short_hash, write_outputs
+from gpnb.io.outputs import (
+    EARLIER,
+    KEEP_EARLIER,
+    Writers,
+    describe_input,
+    is_whole,
+    read_record,
+    sha256,
+    short_hash,
+    taken_back,
+    write_outputs,
+)
 from gpnb.io.samples import notebook_path
 from gpnb.io.source import locate
-from gpnb.ui.parameters import check_name, coerced, is_kind
+from gpnb.ui.parameters import check_name, coerced, declared, is_kind
 
 # Otherwise every run says that Black is not installed.
 logging.getLogger("papermill").setLevel(logging.ERROR)
@@ -48,15 +62,7 @@ class Job:
     @property
     def kinds(self) -> dict[str, str]:
         """Each parameter's annotation, or else the type of its default."""
-        kinds = {}
-        for cell in self.notebook.cells:
-            tagged = "parameters" in cell.metadata.get("tags", [])
-            for line in ast.parse(re.sub(r"(?m)^[%!].*", "", cell.source)).body if tagged else []:  # without magics
-                if isinstance(line, ast.AnnAssign):
-                    kinds[ast.unparse(line.target)] = ast.unparse(line.annotation)
-                elif isinstance(line, ast.Assign):
-                    kinds[ast.unparse(line.targets[0])] = type(getattr(line.value, "value", None)).__name__
-        return kinds
+        return {name: kind for name, (kind, _) in declared(self.notebook).items()}
 
     def with_parameters(self, texts: Mapping[str, str]) -> "Job":
         """Converts by the declared kinds, so that a column named 007 stays text."""
@@ -90,19 +96,11 @@ class Job:
             if (
                 record["complete"]
                 and record["job"] == self.identity
-                and all((folder / name).is_file() for name in record["files"])
+                and is_whole(folder, record)
                 and all(sha256(self.folder / entry["path"]) == entry["sha256"] for entry in record["inputs"])
             ):
                 return Outcome("skipped", folder, record)
         return None
-
-    def _column_hint(self, cause: str) -> str:
-        """Which parameter to set, if a column of a default name is missing."""
-        source = "\n".join(cell.source for cell in self.notebook.cells)
-        for name, default, comment in re.findall(r'(?m)^(\w+_column): str = "(.+?)"(.*)', source):
-            if f"no column {default!r}" in cause and name not in self.parameters:
-                return f" Choose one with -p {name} NAME" + (", or none with ''." if "empty: none" in comment else ".")
-        return ""
 
     def _inputs(self) -> list[dict[str, str]]:
         """The parameters that name files, whether or not the notebook reports them."""
@@ -113,19 +111,26 @@ class Job:
                 found.append(describe_input(path))
         return found
 
-    def run(self, kernels: Kernels | None = None) -> Outcome:
+    def run(self, kernels: Kernels) -> Outcome:
+        """Executes the notebook, and adds its report to what it has saved. A failure leaves earlier results alone."""
         try:
-            if kernels is not None:
-                return self._run(kernels)
-            if not self.folder.is_dir():
-                raise FileNotFoundError(f"This worker has no folder {self.folder}. It needs a shared file system.")
-            with Kernels(self.folder) as own:
-                return self._run(own)
+            return self._run(kernels)
         except (OSError, ValueError, RuntimeError) as error:
             return Outcome("failed", cause=str(error))
 
-    def _run(self, kernels: Kernels) -> Outcome:
-        notebook, cause, inputs = nbformat.from_dict(self.notebook), "", self._inputs()
+    def run_on_worker(self, wanted: Path) -> Outcome:
+        """`run`, for as long as the file `wanted` exists. Dask has no means of stopping a task that has begun."""
+        if not wanted.exists():
+            return Outcome("failed", cause=f"This worker cannot see {wanted.parent}. It needs a shared file system.")
+        with ThreadPoolExecutor(1) as thread, Kernels(self.folder) as kernels:
+            future = thread.submit(self.run, kernels)
+            while wanted.exists() and not future.done():
+                wait([future], timeout=0.5)
+        return future.result()
+
+    def _executed(self, kernels: Kernels, kept: str) -> tuple[Any, str]:
+        """The notebook with its outputs, and the cause if it failed."""
+        notebook, cause = nbformat.from_dict(self.notebook), ""
         for cell in notebook.cells:
             cell.metadata.setdefault("tags", [])
             if cell.cell_type == "code":
@@ -133,37 +138,67 @@ class Job:
         notebook.metadata.papermill = {}
         notebook = parameterize_notebook(notebook, dict(self.parameters), kernel_name="python3", language="python")
         try:
-            kernels.execute(notebook)
+            kernels.execute(notebook, {KEEP_EARLIER: kept})
         except CellExecutionError as error:
-            cause = f"{error.ename}: {' '.join(error.evalue.split())}".removeprefix("ValueError: ")
-            cause += self._column_hint(cause)
+            cause = f"{error.ename}: {' '.join(error.evalue.split())}"
+            cause = re.sub("^(ValueError|OutOfDateError): ", "", cause)
         except DeadKernelError:
             cause = "The kernel died. It may have run out of memory."
         drop_widgets(notebook)
+        return notebook, cause
 
+    def _run(self, kernels: Kernels) -> Outcome:
+        inputs, kept = self._inputs(), EARLIER + uuid4().hex
+        notebook, cause = self._executed(kernels, kept)
         outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
-        saved = [self.folder / out.metadata.gpnb.folder for out in outputs if "gpnb" in out.get("metadata", {})]
+        notices = [output.metadata.gpnb for output in outputs if "gpnb" in output.get("metadata", {})]
+        saves = {self.folder / notice.folder: notice.sha256 for notice in notices}
+        folder = next(reversed(saves), self._destination)
         record: dict[str, Any] = {
             "notebook": self.name,
-            "complete": not cause,
+            "complete": True,
             "parameters": self.parameters,
             "inputs": inputs,
         }
-        folder = saved[-1] if saved else self._destination / ("incomplete" if cause else "")
-        if saved:
-            record = read_record(folder)
-        if not cause and self._inputs() != inputs:
-            cause = "An input file changed during the run. Run it again once the file is complete."
-        cause = cause or ("" if record["complete"] else "The run was interrupted.")
-        # The job's identity goes in last, with the report: only then does the run count as finished.
-        record |= {"complete": False, "error": cause} if cause else {"job": self.identity}
-        page = as_page(notebook, self.name)
-        writers: dict[str, Any] = {
+        report: dict[str, Any] = {
             "executed.ipynb": partial(nbformat.write, notebook),
-            "report.html": partial(Path.write_text, data=page, encoding="utf-8"),
+            "report.html": partial(Path.write_text, data=as_page(notebook, self.name), encoding="utf-8"),
         }
-        write_outputs(folder, writers, record, keep=bool(saved))
-        return Outcome("failed" if cause else "done", folder, record, cause)
+        try:
+            record = read_record(folder) if saves else record
+            cause = cause or self._changed(inputs, record["inputs"] if saves else [])
+            if not cause:
+                # The job's identity goes in last, with the report: only then does the run count as finished.
+                write_outputs(folder, report, record | {"job": self.identity}, adding_to=saves.get(folder, ""))
+        except OSError as error:
+            cause = cause or str(error)
+        if cause:
+            return _set_aside(folder, saves, kept, report, record | {"complete": False, "error": cause})
+        for place in saves:
+            shutil.rmtree(place / kept, ignore_errors=True)
+        if not record["complete"]:
+            return Outcome("failed", folder, record, "The run was interrupted.")
+        return Outcome("done", folder, record)
+
+    def _changed(self, inputs: list[dict[str, str]], checked: list[dict[str, str]]) -> str:
+        """The notebook has `checked` the inputs that it names itself. One of them may be a journal that it writes."""
+        names, now = {entry["file"] for entry in checked}, self._inputs()
+        changed = [entry["file"] for entry in inputs if entry["file"] not in names and entry not in now]
+        return f"{changed[0]} has changed since it was read. Run again once it is complete." if changed else ""
+
+
+def _set_aside(folder: Path, saves: Mapping[Path, str], kept: str, report: Writers, record: dict[str, Any]) -> Outcome:
+    """Puts back what a failed run has replaced, and moves what it has to show into the subfolder `incomplete`."""
+    try:
+        with ExitStack() as stack:
+            moves: dict[str, Any] = {}
+            for place, saved in saves.items():
+                withdrawn = stack.enter_context(taken_back(place, saved, kept))
+                moves = {name: (withdrawn / name).replace for name in record.get("files", [])}
+            write_outputs(folder / "incomplete", {**moves, **report}, record)
+    except OSError:  # the disk is full, or the folder is another run's; the first cause is the one to tell
+        return Outcome("failed", cause=record["error"])
+    return Outcome("failed", folder / "incomplete", record, record["error"])
 
 
 def job_for(notebook: str) -> Job:

@@ -22,12 +22,12 @@ _TEMPLATE = """
 
 
 def drop_widgets(notebook: NotebookNode) -> None:
-    """An explorer is a cell's result, and leaves a line of text. A progress bar leaves nothing."""
+    """An explorer leaves its still picture. A progress bar, which ends as an empty output, leaves nothing."""
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [out for out in cell.outputs if out.output_type != "display_data" or _WIDGET not in out.data]
             for output in cell.outputs:
                 output.get("data", {}).pop(_WIDGET, None)
+            cell.outputs = [output for output in cell.outputs if output.get("data") != {"text/plain": ""}]
 
 
 def _as_mathml(formula: str, display: str) -> str:

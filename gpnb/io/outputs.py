@@ -3,18 +3,24 @@
 import hashlib
 import json
 import math
-import tempfile
-from collections.abc import Callable, Mapping
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from gpnb.files import check_format, replacing
+from gpnb.files import check_format
+from gpnb.io.exchange import RECORD, exchange, locked, prepare
 
 FORMAT = 1
-RECORD = "result.json"
+#: `gpnb run` sets this variable to a subfolder's name. The earlier run waits there, in case the new one fails later.
+KEEP_EARLIER = "GPNB_KEEP_EARLIER"
+EARLIER = ".earlier-"
+Writers: TypeAlias = Mapping[str, Callable[[Path], object]]
 
 
 def sha256(path: Path) -> str:
@@ -71,36 +77,107 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record | {"files": [Path(name).name for name in files]}
 
 
-def _write_record(folder: Path, record: Mapping[str, Any]) -> None:
-    with replacing(folder / RECORD) as file:
-        file.write(json.dumps(jsonable({"format": FORMAT, **record}), indent=2, ensure_ascii=False).encode() + b"\n")
+def is_whole(folder: Path, record: Mapping[str, Any]) -> bool:
+    """Whether each file of a record is still as it was written."""
+    return all(
+        (folder / name).is_file() and sha256(folder / name) == record.get("checksums", {}).get(name)
+        for name in record["files"]
+    )
 
 
-def write_outputs(
-    folder: Path, writers: Mapping[str, Callable[[Path], object]], record: Mapping[str, Any], keep: bool = False
-) -> None:
-    """Calls each writer with a path aside, then moves the files into `folder`, and `result.json` last.
-
-    The files of the earlier record are removed, unless they are to be kept as part of the same run.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    earlier = read_record(folder) if (folder / RECORD).exists() else {"files": []}
-    ours, owner = earlier["files"], {key: record[key] for key in ("notebook", "each") if key in record}
-    if "notebook" in earlier and (earlier["notebook"], "each" in earlier) != (owner.get("notebook"), "each" in owner):
+def _check_free(folder: Path, earlier: Mapping[str, Any], record: Mapping[str, Any], writers: Writers) -> None:
+    if "notebook" in earlier and (earlier["notebook"], "each" in earlier) != (record.get("notebook"), "each" in record):
         kind = "a campaign" if "each" in earlier else "a run"
         raise FileExistsError(f"{folder} holds {kind} of {earlier['notebook']}. Choose another output_dir.")
     inputs = {Path(entry["path"]).resolve() for entry in record.get("inputs", []) if "path" in entry}
-    if used := [name for name in ours if not keep and (folder / name).resolve() in inputs]:
+    if used := [name for name in earlier["files"] if (folder / name).resolve() in inputs]:
         raise FileExistsError(f"{folder / used[0]} is an input of this run. Choose another output_dir.")
+    ours = [name for name in earlier["files"] if (folder / name).is_file()]
     if foreign := [name for name in writers if name not in ours and (folder / name).exists()]:
         raise FileExistsError(f"{folder / foreign[0]} was not written by gpnb. Move it, or choose another output_dir.")
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as aside:
-        for name, write in writers.items():
-            write(Path(aside, name))
-        # If the moves are cut short, the record says so, and still knows which files are gpnb's.
-        _write_record(folder, {**owner, "complete": False, "files": sorted({*ours, *writers})})
-        for name in [] if keep else ours:
-            (folder / name).unlink(missing_ok=True)
-        for name in writers:
-            Path(aside, name).replace(folder / name)
-    _write_record(folder, {**record, "files": list(dict.fromkeys([*ours, *writers] if keep else writers))})
+
+
+def _write_aside(aside: Path, writers: Writers, record: Mapping[str, Any], checksums: dict[str, str]) -> None:
+    for name, write in writers.items():
+        write(aside / name)
+        checksums[name] = sha256(aside / name)
+    whole = {"format": FORMAT, **record, "files": list(checksums), "checksums": checksums}
+    (aside / RECORD).write_bytes(json.dumps(jsonable(whole), indent=2, ensure_ascii=False).encode() + b"\n")
+    for path in aside.iterdir():  # or a power cut could leave empty files under the final names
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+
+
+def _keep(folder: Path, old: Path, kept: str) -> None:
+    for other in folder.glob(f"{EARLIER}*"):
+        if other.name != kept:  # its run is finished, or has just been replaced, and so cannot be taken back
+            shutil.rmtree(other, ignore_errors=True)
+    if kept and not (folder / kept).exists():
+        old.rename(folder / kept)
+
+
+def _check_still_holds(folder: Path, saved: str) -> None:
+    if not (folder / RECORD).is_file() or sha256(folder / RECORD) != saved:
+        raise FileExistsError(f"Another run has replaced this one in {folder}. Give each its own output_dir.")
+
+
+def write_outputs(folder: Path, writers: Writers, record: Mapping[str, Any], adding_to: str = "") -> str:
+    """Replaces the run in `folder` by a new one. If anything fails, the earlier one stays as it was.
+
+    Parameters
+    ----------
+    folder
+        Files that its `result.json` does not list are never touched.
+    writers
+        For each file name, a function that writes that file to a given path.
+    record
+        The content of `result.json`.
+    adding_to
+        What an earlier call returned. Its files then stay, as part of the same run.
+
+    Returns
+    -------
+    str
+        The SHA-256 of the new `result.json`, which identifies this run.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    new, old = folder / ".writing/new", folder / ".writing/old"
+    with locked(folder):
+        if adding_to:
+            _check_still_holds(folder, adding_to)
+        earlier = read_record(folder) if (folder / RECORD).exists() else {"files": []}
+        _check_free(folder, earlier, record, writers)
+        shutil.rmtree(new.parent, ignore_errors=True)  # left by a kill
+        try:
+            new.mkdir(parents=True)
+            old.mkdir()
+            _write_aside(new, writers, record, dict(earlier["checksums"]) if adding_to else {})
+            if "format" in earlier:
+                shutil.copyfile(folder / RECORD, old / RECORD)
+            owner = {key: record[key] for key in ("notebook", "each") if key in record}
+            files = sorted({*earlier["files"], *writers})
+            prepare(new, old, interim={"format": FORMAT, **owner, "complete": False, "files": files})
+            exchange(folder, new, old, leaving=[] if adding_to else earlier["files"])
+            _keep(folder, old, os.environ.get(KEEP_EARLIER, ""))
+        except OSError as error:
+            cause = f"{Path(error.filename).name}: {error.strerror}" if error.filename else error
+            advice = "Any earlier result is as it was. Is the disk full, or a file open in another program?"
+            raise type(error)(f"Nothing was saved to {folder} ({cause}). {advice}") from None
+        finally:
+            shutil.rmtree(new.parent, ignore_errors=True)
+        return sha256(folder / RECORD)
+
+
+@contextmanager
+def taken_back(folder: Path, saved: str, kept: str) -> Iterator[Path]:
+    """Puts the earlier run back from the subfolder `kept`, and gives the files of the run `saved` for a last use."""
+    withdrawn = folder / f"{kept}-withdrawn"
+    with locked(folder):
+        _check_still_holds(folder, saved)
+        withdrawn.mkdir()
+        exchange(folder, folder / kept, withdrawn, leaving=read_record(folder)["files"])
+        (folder / kept).rmdir()
+    try:
+        yield withdrawn
+    finally:
+        shutil.rmtree(withdrawn, ignore_errors=True)

@@ -17,7 +17,7 @@ with open("started", "a") as log:
     log.write(f"{data} {os.getpid()} {os.getppid()}\\n")
 while values[0] < 0 and not Path("go").exists():
     time.sleep(0.05)
-results = {"mean": {"value": values.mean(), "error": 0.5}, "threads": int(os.environ["OMP_NUM_THREADS"])}
+results = {"mean": {"value": values.mean(), "error": 0.5}, "threads": int(os.environ.get("OMP_NUM_THREADS", 0))}
 run.save(inputs=[data], tables={}, figures={}, results=results, verdict=Verdict())
 """
 
@@ -25,7 +25,7 @@ run.save(inputs=[data], tables={}, figures={}, results=results, verdict=Verdict(
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """With mean.ipynb, a quick analysis that waits for the file `go` if its first value is negative."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "64")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     cells = [
         new_code_cell("from __future__ import annotations"),
         new_code_cell('data: str = ""\ncolumn: str = "a"\noutput_dir: str = ""', metadata={"tags": ["parameters"]}),

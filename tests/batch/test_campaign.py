@@ -20,13 +20,14 @@ def test_only_what_has_changed_is_run_again(folder):
     assert summary["status"].tolist() == ["failed"] + 4 * ["done"]
     assert summary["data"][0].startswith("'=bad")
     assert summary["mean"][1:].tolist() == [1, 2, 3, 4]
-    assert (2 * summary["threads"][1:] <= max(2, psutil.cpu_count())).all()
+    assert summary["threads"][1:].between(1, max(1, psutil.cpu_count() // 2)).all()
     assert (folder / "out/summary.png").stat().st_size > 5000
 
     (folder / "=bad $\\x$.csv").unlink()
     (folder / "f1.csv").write_text("a,b\n7,1\n9,1\n")
     (folder / summary["folder"][3] / "report.html").unlink()
-    assert counts() == "2 done, 2 skipped, 0 failed"
+    (folder / summary["folder"][4] / "executed.ipynb").write_text("")
+    assert counts() == "3 done, 1 skipped, 0 failed"
     assert pd.read_csv(folder / "out/summary.csv")["mean"].tolist() == [1, 8, 3, 4]
     (folder / "mean.ipynb").write_text((folder / "mean.ipynb").read_text().replace("0.5", "0.25"))
     assert counts() == "4 done, 0 skipped, 0 failed"
@@ -72,4 +73,4 @@ def test_a_file_that_grows_during_its_run_fails_it(folder):
         (folder / "f0.csv").write_text("a,b\n-1,1\n7,1\n9,1\n")
         (folder / "go").touch()
     assert campaign.returncode == 1
-    assert "changed during the run" in (folder / "out/summary.csv").read_text()
+    assert "changed since it was read" in (folder / "out/summary.csv").read_text()

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,3 +93,19 @@ def test_the_documented_commands_run(repository, tmp_path, page):
     environment = os.environ | {"PATH": f"{GPNB.parent}{os.pathsep}{os.environ['PATH']}"}
     for command in commands:
         subprocess.run(command, shell=True, cwd=tmp_path, env=environment, check=True)
+
+
+def test_a_run_that_fails_after_its_save_leaves_the_earlier_result(folder):
+    """As when the disk fills up at the report."""
+
+    def run(name):
+        return gpnb_command(folder, "run", "mean.ipynb", "-p", "data", name, "-p", "output_dir", "out")
+
+    notebook = nbformat.read(folder / "mean.ipynb", 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("assert data == 'f0.csv'"))
+    nbformat.write(notebook, folder / "mean.ipynb")
+    assert run("f0.csv").returncode == 0
+    before = {path.name: path.read_bytes() for path in (folder / "out").iterdir()}
+    assert run("f1.csv").returncode == 1
+    assert {path.name: path.read_bytes() for path in (folder / "out").iterdir() if path.name != "incomplete"} == before
+    assert not json.loads((folder / "out/incomplete/result.json").read_text())["complete"]

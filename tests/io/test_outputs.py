@@ -1,11 +1,13 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from gpnb.io.outputs import read_record, write_csv, write_outputs
+from gpnb.io.outputs import is_whole, read_record, write_csv, write_outputs
 
 
 def writing(text):
@@ -40,15 +42,21 @@ def test_a_failure_while_writing_keeps_the_old_run(tmp_path):
     assert read_record(tmp_path)["complete"]
 
 
-def test_a_run_cut_short_while_moving_is_marked_and_can_be_redone(tmp_path, monkeypatch):
-    writers, replace = {"a.csv": writing("new"), "b.csv": writing("new")}, Path.replace
-    write_outputs(tmp_path, writers, {"complete": True})
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Path, "replace", lambda self, to: 1 / 0 if self.name == "b.csv" else replace(self, to))
-        write_outputs(tmp_path, writers, {"complete": True})
-    assert not read_record(tmp_path)["complete"]
-    write_outputs(tmp_path, writers, {"complete": True})
-    assert contents(tmp_path) == {"a.csv": "new", "b.csv": "new"}
+@pytest.mark.parametrize("stuck", ["a.csv", "b.csv", "c.csv"])
+def test_a_file_that_cannot_be_moved_keeps_the_old_run(tmp_path, monkeypatch, stuck):
+    """As on Windows, while a spreadsheet has it open."""
+
+    def replace(self, to, replace=Path.replace):
+        if self.name == stuck:
+            raise PermissionError(13, "Permission denied", str(self))
+        return replace(self, to)
+
+    write_outputs(tmp_path, {"a.csv": writing("old"), "b.csv": writing("old")}, {"complete": True})
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(PermissionError, match=f"{stuck}.*open in another program"):
+        write_outputs(tmp_path, {"a.csv": writing("new"), "c.csv": writing("new")}, {"complete": True})
+    assert contents(tmp_path) == {"a.csv": "old", "b.csv": "old"}
+    assert read_record(tmp_path)["complete"]
 
 
 def test_format_1_opens_and_a_newer_one_is_refused(tmp_path, repository):
@@ -72,3 +80,34 @@ def test_another_notebooks_results_and_a_runs_own_inputs_are_never_replaced(tmp_
     with pytest.raises(FileExistsError, match="is an input"):
         write_outputs(tmp_path, {}, {"notebook": "02", "inputs": [{"path": str(tmp_path / "drift.npz")}]})
     assert (tmp_path / "drift.npz").read_text() == "drift"
+
+
+def test_an_emptied_file_is_not_whole(tmp_path):
+    write_outputs(tmp_path, {"a.csv": writing("numbers")}, {})
+    assert is_whole(tmp_path, read_record(tmp_path))
+    (tmp_path / "a.csv").write_text("")
+    assert not is_whole(tmp_path, read_record(tmp_path))
+
+
+def test_a_report_is_not_added_to_another_runs_results(tmp_path):
+    first = write_outputs(tmp_path, {"a.csv": writing("first")}, {})
+    second = write_outputs(tmp_path, {"a.csv": writing("second")}, {})
+    with pytest.raises(FileExistsError, match="Another run"):
+        write_outputs(tmp_path, {"report": writing("first")}, {}, adding_to=first)
+    write_outputs(tmp_path, {"report": writing("second")}, {}, adding_to=second)
+    assert contents(tmp_path) == {"a.csv": "second", "report": "second"}
+
+
+def test_a_kill_while_moving_is_marked_and_can_be_redone(tmp_path):
+    write_outputs(tmp_path, writers := {"a.csv": writing("new"), "b.csv": writing("new")}, {"complete": True})
+    code = """
+import os, pathlib
+from gpnb.io.outputs import write_outputs
+replace = pathlib.Path.replace
+pathlib.Path.replace = lambda self, to: os._exit(1) if self.name == "b.csv" else replace(self, to)
+write_outputs(pathlib.Path(), {"a.csv": pathlib.Path.touch, "b.csv": pathlib.Path.touch}, {"complete": True})
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False)
+    assert not read_record(tmp_path)["complete"]
+    write_outputs(tmp_path, writers, {"complete": True})
+    assert contents(tmp_path) == {"a.csv": "new", "b.csv": "new"}

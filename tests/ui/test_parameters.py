@@ -1,6 +1,8 @@
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
-from gpnb.ui.parameters import checked_parameters
+from gpnb.ui.parameters import as_argument, checked_parameters
 
 
 def check(kind, value, cells=("", "imports", "defaults", "# Parameters\nbudget = 1\n")):
@@ -36,3 +38,16 @@ def test_the_wrong_kind_is_refused(kind, passed):
 def test_a_missing_tag_is_noticed():
     with pytest.raises(RuntimeError, match="no cell tagged"):
         check("int", 1, ["", "# Parameters\nbudget = 5\n", "defaults"])
+
+
+@settings(max_examples=300)
+@given(st.lists(st.text("a7 ,'\"[]()\\$", min_size=1, max_size=5), max_size=3))
+@example(["PMT 1 (ch)", "PMT 2 (ch)"])
+@example(["q[0]", "q[1]"])
+def test_any_list_of_names_survives_a_command_line(names):
+    assert check("list[str]", as_argument(names)) == names
+
+
+@pytest.mark.parametrize("typed", ["PMT 1 (ch),PMT 2 (ch)", "[PMT 1 (ch), PMT 2 (ch)]", "'PMT 1 (ch)', 'PMT 2 (ch)'"])
+def test_a_name_keeps_its_bracket(typed):
+    assert check("list[str]", typed) == ["PMT 1 (ch)", "PMT 2 (ch)"]
