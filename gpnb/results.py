@@ -74,6 +74,10 @@ class Verdict:
     def __add__(self, other: "Verdict") -> "Verdict":
         return Verdict(self.warnings + other.warnings, self.notes + other.notes)
 
+    def about(self, subject: str) -> "Verdict":
+        """With `subject` in front of each message, for when several verdicts are added up."""
+        return Verdict(*(tuple(f"{subject}: {text}" for text in texts) for texts in (self.warnings, self.notes)))
+
     def _lines(self) -> list[str]:
         lines = [f"⚠ {warning}" for warning in self.warnings] or ["✓ All checks passed."]
         return lines + [f"Note: {note}" for note in self.notes]

@@ -163,7 +163,10 @@ def _sharpness(fitted: FittedClassifier, x: FloatArray, numbers: IntArray, weigh
 def _checks(facts: dict[str, Any], events: FloatArray) -> Verdict:
     warnings = []
     if facts["sharpness"] < 0.6:
-        warnings.append("The network has overfitted, and its odds were toned down. Try deep=False, or more events.")
+        warnings.append(
+            "The network has overfitted, and its odds were toned down. Try more events, or deep=False (in a notebook, "
+            "the model svgp)."
+        )
     if events.min() < 20:
         warnings.append(
             f"The class {facts['classes'][events.argmin()]!r} has only {events.min():.0f} effective events."

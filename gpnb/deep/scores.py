@@ -47,3 +47,28 @@ def scores(chances: FloatArray, numbers: IntArray, weights: ArrayLike | None = N
         errors.append(bins["weight"] @ (bins["observed"] - bins["predicted"]).abs())
     surprise = -np.log(np.maximum(chances[np.arange(len(numbers)), numbers], 1e-15))
     return Scores(float(np.nanmean(areas)), float(np.average(surprise, weights=factors)), float(np.mean(errors)))
+
+
+def passing(chances: FloatArray, is_signal: np.ndarray, weights: FloatArray, cut: float) -> dict[str, float]:
+    """What a cut keeps.
+
+    Parameters
+    ----------
+    chances, is_signal, weights
+        For each event, its probability of being signal, whether it is, and its weight.
+    cut
+        The least probability that passes.
+
+    Returns
+    -------
+    dict
+        The shares of the `signal` and of the `background` that pass, and the `purity` of what passes.
+    """
+    if not 0 <= cut <= 1:
+        raise ValueError(f"cut must be a probability, from 0 to 1; got {cut}.")
+    passed = weights * (chances >= cut)
+    return {
+        "signal": float(passed[is_signal].sum() / weights[is_signal].sum()),
+        "background": float(passed[~is_signal].sum() / weights[~is_signal].sum()),
+        "purity": float(passed[is_signal].sum() / passed.sum()) if passed.any() else np.nan,
+    }

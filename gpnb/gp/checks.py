@@ -10,7 +10,7 @@ from gpnb.arrays import FloatArray
 from gpnb.gp.fitting import Fit
 from gpnb.gp.parameters import SCALES, Parameter, Role
 from gpnb.gp.solver import ExactSolver
-from gpnb.results import Verdict, left_out
+from gpnb.results import Verdict, left_out, rounded
 
 #: How often a statistical check may object to a correct model.
 FALSE_ALARMS = 1e-3
@@ -25,6 +25,32 @@ def check_data(solver: ExactSolver, pulls: FloatArray) -> Verdict:
             f"The covariance was singular, so noise of {solver.jitter**0.5:.0e} times the amplitude was added."
         )
     return Verdict(tuple(warnings), tuple(notes))
+
+
+def check_held_out(pulls: FloatArray) -> Verdict:
+    """Whether the pulls of points that a fit has not seen are as wide as they should be, given how many there are.
+
+    Parameters
+    ----------
+    pulls
+        Each point's miss over its error.
+
+    Returns
+    -------
+    Verdict
+        A warning if their width is off by more than chance explains, and by more than a tenth. Else it is a note.
+    """
+    if len(pulls) < 2:
+        return Verdict(notes=("Too few rows were held out to check the errors.",))
+    squares = pulls**2
+    width = float(np.sqrt(squares.mean()))
+    # Heavy tails make the width of a sample scatter more than that of Gaussian pulls, so it counts as a smaller one.
+    count = len(pulls) * min(1.0, 2 * width**4 / (squares.var() or np.inf)) or len(pulls)
+    found = f"The {len(pulls):,} held-out pulls have a width of {rounded(width, (2 * count) ** -0.5)}"
+    chance = min(chi2.sf(width**2 * count, count), chi2.cdf(width**2 * count, count))
+    if chance < FALSE_ALARMS / 2 and abs(width - 1) > 0.1:
+        return Verdict((f"{found}, not 1: the errors are too {'small' if width > 1 else 'large'}.",))
+    return Verdict(notes=(f"{found}.",))
 
 
 def check_length_scales(solver: ExactSolver, parameters: Sequence[Parameter]) -> Verdict:

@@ -9,6 +9,8 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TypeAlias
 
+from gpnb.files import announce_reading
+
 #: The most that a file of text or arrays may hold, once unpacked.
 MAX_BYTES = 2 * 10**9
 
@@ -93,6 +95,7 @@ def locate(location: Location) -> Source:
     file, members = fspath(location), list[str]()
     while file:
         if (path := Path(file).expanduser()).is_file():
+            announce_reading(path)
             return Source(path, ":".join(members) or None)
         file, _, member = file.rpartition(":")
         members.insert(0, member)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os.path import commonprefix
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,27 @@ def matches(names: Sequence[str], name: str) -> list[int]:
     return []
 
 
+def _distinctions(names: Sequence[str]) -> list[tuple[str, ...]]:
+    """What tells each name from the others: "left" of peak_left, or "1" of PMT01."""
+    words = [re.findall(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]|[-+]$", without_unit(name)) for name in names]
+    words = [[word.casefold().lstrip("0") for word in name] for name in words]
+    start = len(commonprefix(words))
+    stop = len(commonprefix([name[start:][::-1] for name in words]))
+    return [tuple(name[start : len(name) - stop]) for name in words]
+
+
+def partners(names: Sequence[str], others: Sequence[str]) -> list[int | None]:
+    """For each of a family of names, the place of its counterpart in another family, or None.
+
+    Examples
+    --------
+    >>> partners(["peak_left", "peak_right"], ["Right error", "Left error"])
+    [1, 0]
+    """
+    theirs = _distinctions(others)
+    return [theirs.index(own) if theirs.count(own) == 1 else None for own in _distinctions(names)]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
     """The columns of a file. They are found by name, whatever its letter case, spacing or unit in brackets."""
@@ -76,9 +98,31 @@ class Table:
             )
         return sorted(found, key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)])
 
-    def frame(self, pattern: str) -> pd.DataFrame:
-        """The numbers of all `matching` columns."""
-        return pd.DataFrame({name: self.numbers(name) for name in self.matching(pattern)})
+    def frame(self, pattern: str, like: str = "") -> pd.DataFrame:
+        """The numbers of all `matching` columns.
+
+        Parameters
+        ----------
+        pattern
+            A name, or a pattern such as err_*.
+        like
+            Another pattern, such as peak_*. There is then one column for each of its columns, paired by name.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        names = self.matching(pattern)
+        if like:
+            places = partners(wanted := self.matching(like), names)
+            if None in places:
+                alone = wanted[places.index(None)]
+                raise ValueError(
+                    f"{self.source.name} has no column like {pattern!r} that belongs to {alone!r}. "
+                    f"Its columns are: {listed(self.names)}."
+                )
+            names = [names[place] for place in places if place is not None]
+        return pd.DataFrame({name: self.numbers(name) for name in names})
 
     def _column(self, name: str) -> pd.Series:
         found = matches(self.names, name)

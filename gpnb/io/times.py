@@ -122,6 +122,39 @@ def from_numbers(numbers: FloatArray, timezone: str | None, time_format: str | N
     )
 
 
+def typed_time(text: str, timezone: str | None = None, time_format: str | None = None) -> pd.Timestamp:
+    """A time that was typed as a parameter: spelt as in the file, or in any way that leaves no doubt.
+
+    Parameters
+    ----------
+    text
+        A date, or a number as `from_numbers` takes it.
+    timezone, time_format
+        Those of the file.
+
+    Returns
+    -------
+    pandas.Timestamp
+
+    Examples
+    --------
+    >>> typed_time("02/01/2020", time_format="%d/%m/%Y") == typed_time("2020-01-02", time_format="%d/%m/%Y")
+    True
+    """
+    number = pd.to_numeric([text], errors="coerce")
+    if np.isfinite(number).all():
+        with suppress(BadTimeError):
+            return datetimes(from_numbers(number.astype(float), timezone, time_format))[0]
+    elif time_format and time_format not in SECONDS_PER:
+        with suppress(BadTimeError):
+            return datetimes(unix_seconds(text, timezone, time_format))[0]
+    try:
+        return datetimes(unix_seconds(text, timezone))[0]
+    except BadTimeError as error:
+        cause = str(error).partition(". Give")[0].rstrip(".")
+        raise ValueError(f"{cause}. Write it as time_format says, or as 2020-01-17 10:00.") from None
+
+
 def datetimes(seconds: Any) -> Any:
     """Unix seconds as UTC datetimes, to the millisecond."""
     return pd.to_datetime(np.round(np.multiply(seconds, 1e3)), unit="ms", utc=True)

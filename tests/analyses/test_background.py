@@ -13,6 +13,7 @@ from gpnb.analyses.spectra.bump_fit import BumpFit
 from gpnb.analyses.spectra.signals import gaussian, signals_for
 from gpnb.analyses.spectra.simulator import DIJET_EDGES as EDGES
 from gpnb.analyses.spectra.simulator import SQRT_S, dijet_background
+from gpnb.ui.spectra import plot_search
 
 TRUTH = dijet_background()
 COUNTS = np.random.default_rng(0).poisson(TRUTH)
@@ -218,3 +219,12 @@ def test_global_p_values_are_uniform():
     searches = [gpnb.fit_background(edges, rng.poisson(truth)).search(2.0, rng, toys=30) for _ in range(120)]
     ranks = [(np.sum(found.toy_z >= found.local_z) + rng.random()) / 31 for found in searches]
     assert stats.kstest(ranks, "uniform").pvalue > 0.01
+
+
+def test_no_limit_is_drawn_across_a_blinded_window():
+    fit = gpnb.fit_background(EDGES, np.round(dijet_background()), blind=(2800, 3200))
+    search = fit.search(lambda mass: 0.03 * mass, toys=0)
+    masses, limits = plot_search(search, fit.edges, "", "mass").figure.axes[-1].lines[0].get_data()
+    drawn = np.isfinite(limits[:-1] + limits[1:])
+    assert drawn.sum() > 20
+    assert not (drawn & (masses[:-1] < 3200) & (masses[1:] > 2800)).any()

@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -6,8 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpnb
+from gpnb.analyses.drift.channels import Drifts
 from gpnb.analyses.drift.simulator import START, simulate_drift
 from gpnb.analyses.scan.detector import Detector
+from gpnb.results import Verdict
 
 TOY = simulate_drift(rng=1)
 HOURS = (TOY.time - START) / 3600
@@ -262,3 +265,35 @@ def test_what_cannot_be_known_is_refused(clean):
         gpnb.fit_drift(TOY.time, TOY.peak, group=HOURS > 200, steps=[START + 200.5 * 3600])
     with pytest.raises(ValueError, match="True or False"):
         clean.runs(TOY.time[:3], TOY.time[1:4], [1, 1, 1]).combine([0, 2, 1])
+
+
+def test_each_channel_keeps_its_own_warning_and_note(clean):
+    def saying(*messages):
+        return SimpleNamespace(verdict=Verdict(messages[:1], messages[1:]), outliers=clean.outliers)
+
+    width = "The pulls have a width of {}, so the band is too {}.".format
+    channels = {
+        "a": saying(width(0.5, "wide")),
+        "b": saying(width(2, "narrow"), "A step."),
+        "c": saying(width(3, "narrow")),
+    }
+    verdict = Drifts(channels, {}).verdict
+    assert verdict.warnings == (
+        f"a: {width(0.5, 'wide')}",
+        f"b: {width(2, 'narrow')} Likewise in c, with other numbers.",
+    )
+    assert verdict.notes == ("b: A step.",)
+
+
+def test_errors_go_with_the_channel_of_their_name():
+    peaks = {"peak_left": TOY.peak, "peak_right": TOY.peak}
+    drifts = gpnb.fit_drifts(TOY.time, peaks, {"err_right": TOY.peak_err / 100, "err_left": TOY.peak_err})
+    assert drifts["peak_left"].verdict.ok
+    assert not drifts["peak_right"].verdict.ok
+
+
+def test_a_scan_far_outside_its_drift_says_so_in_its_gains(clean, tmp_path):
+    Detector().events(500, rng=0).assign(time=TOY.time[-1] + 30 * 86400).to_csv(tmp_path / "scan.csv", index=False)
+    with pytest.warns(UserWarning, match="outside the measurements"):
+        scan = gpnb.read_scan(tmp_path / "scan.csv", drift=clean)
+    assert "The drift: A time lies 720 h outside" in said(gpnb.tune_gains(scan, rng=0))

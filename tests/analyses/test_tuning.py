@@ -8,6 +8,7 @@ from scipy.optimize import least_squares
 import gpnb
 from gpnb.analyses.scan.comparison import compare_methods, summarise
 from gpnb.analyses.scan.detector import Detector
+from gpnb.analyses.scan.held_out import check_on_unused_events
 from gpnb.analyses.scan.loss import MapLoss
 
 
@@ -170,3 +171,16 @@ def test_editing_a_map_leaves_the_scan_alone(scan):
     loss = scan.loss()
     scan.peaks()[:] = 0
     assert scan.loss() == loss
+
+
+def test_the_check_on_unused_events_scores_the_chosen_method(scan):
+    default = check_on_unused_events(scan, rng=0)
+    poor = check_on_unused_events(scan, method="random", budget=5, rng=0)
+    assert default.lowest == poor.lowest < default.tuned < poor.tuned / 2
+
+
+def test_a_check_that_cannot_be_made_is_only_a_note(scan, monkeypatch):
+    monkeypatch.setattr(type(scan), "halves", lambda *_: float("too few events"))
+    check = check_on_unused_events(scan)
+    assert check.verdict.ok
+    assert "too few events" in check.verdict.notes[0]

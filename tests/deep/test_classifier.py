@@ -86,7 +86,7 @@ def test_missing_rows_interrupts_and_bad_input(monkeypatch):
         yield from range(5)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(stack, "tqdm", interrupted)
+    monkeypatch.setattr(stack, "progress_bar", interrupted)
     fitted = gpnb.Classifier(inducing=16).fit(np.vstack([x, [np.nan, 0], [0, 0]]), [*labels, 1, None], rng=0)
     assert not fitted.complete
     assert "2 row(s)" in fitted.verdict.notes[0]

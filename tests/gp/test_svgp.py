@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 import gpnb
+from gpnb.gp.checks import check_held_out
 from gpnb.gp.sparse import stream, training
 
 
@@ -211,7 +212,7 @@ def test_missing_rows_and_uneven_scatter_are_reported():
     yerr = 0.05 + 0.2 * x[:, 0]
     y = np.random.default_rng(0).normal(y, yerr)
     y[:40] = np.nan
-    assert "Give each point's yerr" in " ".join(gpnb.SVGP(gpnb.RBF()).fit(x, y, rng=0).verdict.warnings)
+    assert "Give each point's error" in " ".join(gpnb.SVGP(gpnb.RBF()).fit(x, y, rng=0).verdict.warnings)
     assert gpnb.SVGP(gpnb.RBF()).fit(x, y, yerr, rng=0).verdict.messages == [
         "40 row(s) with a missing value were left out."
     ]
@@ -283,3 +284,11 @@ def test_a_narrow_line_that_was_missed_is_located():
     x = rng.random(100_000)
     post = gpnb.SVGP(gpnb.RBF()).fit(x, rng.normal(x + np.exp(-(((x - 0.5) / 0.001) ** 2) / 2), 0.3), rng=0)
     assert re.search(r"Near x = \(0.(499|500|5\))", " ".join(post.verdict.warnings))
+
+
+@pytest.mark.parametrize("count", [10, 100, 3000])
+def test_the_check_of_held_out_pulls_allows_for_their_number(count):
+    pulls = np.random.default_rng(count).normal(size=(300, count))
+    assert sum(not check_held_out(sample).ok for sample in pulls) <= 2
+    too_wide = 1.1 + 8 / np.sqrt(count)
+    assert np.mean([check_held_out(too_wide * sample).ok for sample in pulls]) < 0.1

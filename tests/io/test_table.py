@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpnb
 from gpnb.io import source
-from gpnb.io.times import unix_seconds
+from gpnb.io.times import typed_time, unix_seconds
 
 CLEAN = "time,peak,error\n2020-01-17 10:00:00,1439.5,4.25\n2020-01-18 11:30:00,1441.25,4.5\n"
 SECONDS = [1579255200, 1579347000]
@@ -157,3 +157,24 @@ def test_a_pattern_takes_error_columns_only_if_it_asks_for_them(read):
         ["peak_2", "peak_10"],
         ["peak_2_err", "peak_10_err"],
     )
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["peak_a,peak_b,err_b,err_a", "peak_1,peak_10,err 10,err 01", "PeakLeft,PeakRight,err_right (ch),err_left (ch)"],
+)
+def test_columns_are_paired_by_name(read, header):
+    assert read(f"{header}\n1,2,0.2,0.1\n").frame("err*", like="peak*").to_numpy().tolist() == [[0.1, 0.2]]
+
+
+def test_a_column_without_a_partner_is_named(read):
+    with pytest.raises(ValueError, match="belongs to 'peak_1'"):
+        read("peak_0,peak_1,err_0,err_2\n1,2,3,4\n").frame("err_*", like="peak_*")
+
+
+@pytest.mark.parametrize(
+    ("text", "time_format"),
+    [("02/01/2020 10:00", "%d/%m/%Y %H:%M"), ("01/02/2020 10:00", "%m/%d/%Y %H:%M"), ("2020-01-02 10:00", "%d/%m/%Y")],
+)
+def test_a_typed_time_is_read_like_the_files(text, time_format):
+    assert typed_time(text, "Europe/Berlin", time_format) == pd.Timestamp("2020-01-02 09:00", tz="UTC")

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from gpnb.analyses.drift.fit import Drift, fit_drift
+from gpnb.io.table import partners
 from gpnb.progress import progress_bar
 from gpnb.results import Result, Verdict
 
@@ -63,14 +64,9 @@ class Drifts(Result):
         warnings += [f"{len(shared) - 5} more rows are outliers in several channels: see .outliers."] * (
             len(shared) > 5
         )
-        alike: dict[str, dict[str, str]] = defaultdict(dict)
-        for name, drift in self.channels.items():
-            for warning in drift.verdict.warnings:
-                alike[re.sub(r"[^A-Za-z]", "", warning)[:25]][name] = warning
-        for by_channel in alike.values():
-            (first, warning), *others = by_channel.items()
-            warnings.append(f"{first}: {warning}" + f" Likewise in {', '.join(dict(others))}." * bool(others))
-        return Verdict(tuple(warnings))
+        verdicts = {name: drift.verdict for name, drift in self.channels.items()}
+        warnings += _gathered({name: verdict.warnings for name, verdict in verdicts.items()})
+        return Verdict(tuple(warnings), tuple(_gathered({name: verdict.notes for name, verdict in verdicts.items()})))
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         for name, drift in self.channels.items():
@@ -78,11 +74,28 @@ class Drifts(Result):
             yield name, f"reference {drift.reference:.5g}, time scale {drift.time_scale:.3g} h, {found}"
 
 
+def _gathered(messages: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """Each channel's messages. Those that differ only in their numbers are spelt out for the first channel alone."""
+    alike: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, sentences in messages.items():
+        for sentence in sentences:
+            alike[re.sub(r"[^A-Za-z]", "", sentence)][name].append(sentence)
+    for by_channel in alike.values():
+        (first, sentences), *others = by_channel.items()
+        but = ", with other numbers" if any(theirs != sentences for _, theirs in others) else ""
+        yield f"{first}: {' '.join(sentences)}" + (f" Likewise in {', '.join(dict(others))}{but}." if others else "")
+
+
 def fit_drifts(time: Any, peaks: Any, peak_errs: Any = None, **options: Any) -> Drifts:
-    """`fit_drift` for each column of `peaks`: a DataFrame, a dict or an array. `peak_errs` has the same order."""
+    """`fit_drift` for each column of `peaks`: a DataFrame, a dict or an array.
+
+    `peak_errs` are paired with them by name, as err_left with peak_left. If the names do not pair up, by their order.
+    """
     values, errors = pd.DataFrame(peaks), None if peak_errs is None else pd.DataFrame(peak_errs)
     if errors is not None and errors.shape != values.shape:
         raise ValueError(f"peaks has the shape {values.shape}, but peak_errs {errors.shape}.")
+    if errors is not None and None not in (places := partners(list(map(str, values)), list(map(str, errors)))):
+        errors = errors.iloc[:, places]
     channels, failures = {}, {}
     for place, name in enumerate(progress_bar(values.columns, show=values.shape[1] > 1, unit="channels")):
         try:

@@ -52,13 +52,14 @@ def _faults(drift: "Drift") -> Iterator[str]:
     if _two_levels(drift):
         yield (
             "The peaks fall on two levels, as if two sources or positions were mixed. The correction is not valid: "
-            "label them, and pass the labels as group."
+            "label them, and give the labels as group (in a notebook, group_column)."
         )
     elif 0 < 3 * (stated := float(np.median(drift.posterior.data.variances)) ** 0.5) < drift.curve.noise:
         yield (
             f"The peaks scatter {drift.curve.noise / stated:.0f} times as much "
             "as their errors say. The band allows for "
-            "that if it is noise. If sources or positions are mixed, pass their labels as group."
+            "that if it is noise. If sources or positions are mixed, give their labels as group (in a notebook, "
+            "group_column)."
         )
     if len(drift.outliers) > max(3, 0.05 * len(series)):
         yield (
@@ -71,11 +72,11 @@ def _faults(drift: "Drift") -> Iterator[str]:
         np.count_nonzero(drift.rejected.time < series.time[0]), np.count_nonzero(drift.rejected.time > series.time[-1])
     )
     if at_ends > 1:
-        yield f"{at_ends} rows at one end were left out as outliers. If they follow or precede a step, declare it."
+        yield f"{at_ends} rows at one end were left out as outliers. If a step sets them apart, give it in steps."
     if len(series.steps) >= MAX_STEPS:
         yield (
             f"There are {MAX_STEPS} steps or more, and the search for them "
-            "stopped. Declare them, or fit periods separately."
+            "stopped. Give them in steps, or fit periods separately."
         )
     if len(pulls) >= 400:
         widths = np.array([np.sqrt(np.mean(part**2)) for part in np.array_split(pulls, min(len(pulls) // 100, 10))])
@@ -83,7 +84,7 @@ def _faults(drift: "Drift") -> Iterator[str]:
             yield (
                 "The drift is not stationary: the pulls' width varies from "
                 f"{widths.min():.2f} to {widths.max():.2f} over time, "
-                "so the band is too narrow in the restless periods. Fit periods separately, or see compare_kernels()."
+                "so the band is too narrow in the restless periods. Fit periods separately, or try another kernel."
             )
     assert drift.posterior.fit is not None
     if not drift.posterior.fit.optima[0].converged:

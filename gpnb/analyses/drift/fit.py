@@ -17,7 +17,7 @@ from gpnb.analyses.drift.curve import Curve, curve_of, working_fit
 from gpnb.analyses.drift.kernels import KERNELS, compare_kernels, covariate_prior, suitable_kernel
 from gpnb.analyses.drift.runs import Runs, average_over_runs
 from gpnb.analyses.drift.series import Series, Step
-from gpnb.analyses.drift.windows import Windows, all_windows
+from gpnb.analyses.drift.windows import Window, Windows, all_windows
 from gpnb.arrays import FloatArray, as_floats
 from gpnb.gp.averaging import MAX_POINTS, average_over_hyperparameters
 from gpnb.gp.parameters import Role
@@ -94,14 +94,37 @@ class Drift(Result):
                 f"The time {far[0]:.12g} is far from the measurements, which run from {first:.12g} to {last:.12g}. "
                 "Times must be datetimes or Unix seconds."
             )
-        beyond = max(first - seconds.min(initial=first), seconds.max(initial=last) - last)
-        if beyond > max(min(self.time_scale * HOUR, (last - first) / 4), 2 * (last - first) / len(self.times)):
-            warnings.warn(
-                f"A time lies {beyond / HOUR:.3g} h outside the measurements. The correction there is a guess, and its "
-                "error holds only if the detector went on as before.",
-                stacklevel=3,
-            )
+        for warning in self.check_times(seconds).warnings:
+            warnings.warn(warning, stacklevel=3)
         return seconds
+
+    def check_times(self, time: Any) -> Verdict:
+        """Whether the measurements reach to these times, as a verdict to go with a result.
+
+        Parameters
+        ----------
+        time
+            Datetimes, text or Unix seconds.
+
+        Returns
+        -------
+        Verdict
+
+        Examples
+        --------
+        >>> drift.check_times(["2020-01-15", "2020-03-01"]).ok
+        False
+        """
+        seconds = unix_seconds(time, self.timezone)
+        first, last = self.times.min(), self.times.max()
+        beyond = max(first - seconds.min(initial=first), seconds.max(initial=last) - last)
+        if beyond <= max(min(self.time_scale * HOUR, (last - first) / 4), 2 * (last - first) / len(self.times)):
+            return Verdict()
+        warning = (
+            f"A time lies {beyond / HOUR:.3g} h outside the measurements. The correction there is a guess, and its "
+            "error holds only if the detector went on as before."
+        )
+        return Verdict((warning,))
 
     def correction(self, time: Any) -> Prediction:
         """Multiply a charge taken at `time` by the mean, or for an offset add it. `std` is its error."""
@@ -130,6 +153,34 @@ class Drift(Result):
             raise ValueError(f"The window must end after it starts; got {start} to {stop}.")
         integral = self.curve.integrate(low, high)
         return Estimate(integral.value / (high - low), integral.error / (high - low))
+
+    def window(self, start: Any, stop: Any, statistical_error: float) -> Window:
+        """The errors of a measurement that takes its data evenly within one window.
+
+        Parameters
+        ----------
+        start, stop
+            Datetimes, text or Unix seconds.
+        statistical_error
+            Of a measurement over the whole span: relative for a gain, and in the peaks' unit for an offset.
+
+        Returns
+        -------
+        Window
+            Its errors are of the same sort.
+
+        Examples
+        --------
+        >>> drift.window("2020-01-15", "2020-01-23", 4e-5).total < 1e-4
+        True
+        """
+        average = self.average(start, stop)
+        first, last = (unix_seconds(end, self.timezone).item() for end in (start, stop))
+        relative = self.series.kind == "gain"
+        statistical = float(statistical_error * np.sqrt(np.ptp(self.times) / (last - first)))
+        systematic = float(average.error / (average.value if relative else 1))
+        total = float(np.hypot(statistical, systematic))
+        return Window(datetimes(first), datetimes(last), float(average.value), statistical, systematic, total, relative)
 
     def windows(self, statistical_error: float, steps: int = 60) -> Windows:
         """The errors of every window on a grid, if the whole span has this `statistical_error`."""
@@ -265,7 +316,7 @@ def fit_drift(
     if len(seconds) != len(peaks) or {len(errors), len(codes)} - {1, len(peaks)}:
         raise ValueError(f"There are {len(peaks)} peaks, so time, peak_err and group must each have as many values.")
     if len(labels) > MAX_GROUPS:
-        raise ValueError(f"group has {len(labels)} different labels; the limit is {MAX_GROUPS}.")
+        raise ValueError(f"group (or group_column) has {len(labels)} different labels; the limit is {MAX_GROUPS}.")
     if np.nanmax(seconds, initial=0) > 1e11:
         raise ValueError(f"{np.nanmax(seconds):.4g} is too large for Unix seconds. Are the times in ms or ns?")
     given = Series(
@@ -286,7 +337,9 @@ def fit_drift(
     order = np.argsort(seconds, kind="stable")
     usable = given.take(order[(present & possible)[order]])
     if np.isnan(errors).all():
-        raise ValueError("peak_err is missing in every row. Leave it out to fit the scatter.")
+        raise ValueError(
+            "The errors are missing in every row. Leave out peak_err (or error_column) to fit the scatter."
+        )
     if (distinct := len(np.unique(usable.time))) < MIN_POINTS:
         raise ValueError(f"A drift needs measurements at {MIN_POINTS} or more different times; there are {distinct}.")
     levels = np.unique(usable.value)

@@ -1,6 +1,7 @@
 """Choosing the time window of a measurement: more data lower one error, and may raise the other."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,10 @@ from gpnb.io.times import datetimes
 
 @dataclass(frozen=True)
 class Window:
-    """A window, its mean correction, and the errors of a measurement that uses it: relative ones, for a gain."""
+    """A window, its mean correction, and the errors of a measurement that uses it.
+
+    They are `relative` for a gain. For an offset, all three are in the unit of the peaks.
+    """
 
     start: pd.Timestamp
     stop: pd.Timestamp
@@ -21,6 +25,13 @@ class Window:
     statistical: float
     systematic: float
     total: float
+    relative: bool = True
+
+    def summary(self) -> dict[str, Any]:
+        """The numbers to quote. `error` is the absolute one of `value`, the correction."""
+        error = self.systematic * (self.correction if self.relative else 1)
+        numbers = {name: value for name, value in vars(self).items() if name != "correction"}
+        return {"value": self.correction, "error": error} | numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +42,7 @@ class Windows:
     correction: FloatArray
     statistical: FloatArray
     systematic: FloatArray
+    relative: bool
 
     @property
     def total(self) -> FloatArray:
@@ -38,7 +50,9 @@ class Windows:
 
     def between(self, first: int, last: int) -> Window:
         columns = self.correction, self.statistical, self.systematic, self.total
-        return Window(*datetimes(self.edges[[first, last]].round()), *(float(c[first, last]) for c in columns))  # type: ignore[call-arg]
+        return Window(
+            *datetimes(self.edges[[first, last]].round()), *(float(c[first, last]) for c in columns), self.relative
+        )  # type: ignore[call-arg]
 
     @property
     def best_edges(self) -> tuple[int, int]:
@@ -75,4 +89,5 @@ def all_windows(correction: Predictive, edges: FloatArray, statistical_error: fl
         average,
         statistical_error / np.sqrt(length / cells),
         np.sqrt(variance) / length / (average if relative else 1),
+        relative,
     )

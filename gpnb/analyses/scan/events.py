@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -56,6 +56,8 @@ class Scan(Result):
     ends: FloatArray
     pedestals: FloatArray
     dropped: int = 0
+    #: Of the drift that the charges were corrected for, at their times.
+    drift_verdict: Verdict = field(default_factory=Verdict)
 
     def _gains(self, gains: ArrayLike) -> FloatArray:
         factors = as_floats(gains, "gains")
@@ -122,6 +124,9 @@ class Scan(Result):
 
     @cached_property
     def verdict(self) -> Verdict:  # type: ignore[override]
+        return self._check_peaks() + self.drift_verdict
+
+    def _check_peaks(self) -> Verdict:
         notes = left_out(self.dropped)
         if not (
             np.isclose(self.grid.x, self.grid.centre[0]).any() and np.isclose(self.grid.y, self.grid.centre[1]).any()

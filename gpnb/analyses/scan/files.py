@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,7 @@ def read_scan(
     weight_column: str | None = None,
     drift: Drift | str | PathLike[str] | None = None,
     time_column: str = "time",
+    time_format: str | None = None,
     **options: Any,
 ) -> Scan:
     """Reads an event table: the source's position, and one charge per PMT.
@@ -66,7 +68,7 @@ def read_scan(
     The charges are `charge_columns`, or else the one numbered family of columns, in numeric order. A column named
     `weight` is used as such, unless `weight_column` names another, or is "".
 
-    With a `drift`, or its file, each event is corrected at its time first.
+    With a `drift`, or its file, each event is corrected at its time first. `time_format` is as for `Table.times`.
 
     A table with the columns x, y, `file` and perhaps `weight` is a manifest. Its files hold the charges, and
     lie relative to it. Further options are those of `scan_from_events`: pedestals, centre, fit_range and guess.
@@ -95,8 +97,10 @@ def read_scan(
         where = positions if files is None else np.tile(positions[row], (len(events), 1))
         times = np.zeros(len(events))
         if drift:
-            own = files is None or time_column in events
-            times += events.times(time_column, drift.timezone) if own else table.times(time_column, drift.timezone)[row]
+            if files is None or time_column in events:
+                times += events.times(time_column, drift.timezone, time_format)
+            else:
+                times += table.times(time_column, drift.timezone, time_format)[row]
         # Filled column by column: a large scan then exists only once.
         parts.append(part := np.empty((len(events), 4 + len(columns)), order="F"))
         part[:, :2], part[:, 2], part[:, 3] = where, weights, times
@@ -109,7 +113,8 @@ def read_scan(
     if drift:
         options["corrections"] = np.where(known := ~np.isnan(times), 1.0, np.nan)
         options["corrections"][known] = drift.correction(times[known]).mean
-    return scan_from_events(x, y, joined[:, 4:], pmts=columns, weights=weights if weighted else None, **options)
+    scan = scan_from_events(x, y, joined[:, 4:], pmts=columns, weights=weights if weighted else None, **options)
+    return replace(scan, drift_verdict=drift.check_times(times[known]).about("The drift")) if drift else scan
 
 
 def scan_files(path: Location) -> list[Path]:

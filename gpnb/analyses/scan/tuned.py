@@ -169,6 +169,8 @@ class Tuned(Result):
                 f"The scan cannot fix {len(self._undetermined)} combination(s) of the factors, such as "
                 f"{self._combination(direction, names)}. Scan more positions, or tune the PMTs in groups."
             )
+        if self.study.at_bounds:
+            notes.append("In a notebook, the bounds are 1 ± max_change.")
         if not self.study.best.errors.any():
             notes.append("The peaks came without errors, so the gains have none. Return a gpnb.Estimate to get them.")
         elif self._free.sum() > 1:

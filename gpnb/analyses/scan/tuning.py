@@ -107,7 +107,7 @@ def tune_gains(
     if journal is not None and isinstance(scan, OwnScan) and not scan.name:
         raise ValueError("With a journal, an OwnScan needs a name, so that another scan's results are never reused.")
     if not 0 < bounds[0] <= 1 <= bounds[1]:
-        raise ValueError(f"The bounds must be positive and include 1; got {bounds}.")
+        raise ValueError(f"The bounds (in a notebook, 1 ± max_change) must be positive and include 1; got {bounds}.")
     pmts = tuple([f"pmt{i}" for i in range(scan.pmts)] if isinstance(scan.pmts, int | np.integer) else scan.pmts)
     members, grid, width = _membership(groups, len(pmts)), scan.grid, bounds[1] - bounds[0]
     names = ["+".join(np.compress(column, pmts)) for column in members.T]

@@ -111,7 +111,7 @@ class Background(Result):
         if self.mixture.best.shape.log_prior.max() < -ROUGHNESS_COST / 2:
             warnings.append(
                 "The spectrum has a narrow structure, and the background follows it. If that is a known peak or a "
-                "threshold, leave it out of the range. If it may be a signal, blind it, or use search()."
+                "threshold, leave it out of the range. If it may be a signal, blind it, or search for it."
             )
         return Verdict(tuple(warnings), self.spectrum.notes)
 

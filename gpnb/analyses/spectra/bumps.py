@@ -40,6 +40,8 @@ class Search(Result):
     signal: FloatArray
     toy_z: FloatArray
     _verdict: Verdict
+    #: The window that was not looked at, and so has no limit.
+    blind: tuple[float, float] | None = None
 
     @property
     def _peak(self) -> int:
@@ -153,4 +155,4 @@ def search(
         np.array(parallel.toys(toy, toys, rng, executor)),
         _checks(background.spectrum, fitted, signal, priors),
     )
-    return Search(tried, yields, errors, z, limits, fitted, signal, toy_z, verdict)
+    return Search(tried, yields, errors, z, limits, fitted, signal, toy_z, verdict, background.blind)

@@ -88,7 +88,7 @@ def as_spectrum(contents: Any, errors: ArrayLike | None = None, hidden: ArrayLik
     if errors is None and not whole:
         raise ValueError(
             f"The contents are not whole numbers ({values[filled & (values % 1 > 0)][0]:g}), and so are no counts. "
-            "Give the errors of a weighted or scaled spectrum, or say that it is a density."
+            "Give the errors of a weighted or scaled spectrum (in a notebook, error_column), or set density."
         )
     sigmas = np.sqrt(values) if errors is None else as_floats(errors, "errors")
     if sigmas.shape != values.shape or not np.all(sigmas[filled] > 0):

@@ -46,7 +46,7 @@ def check_sparse(prior: "SVGP", stage: Stage, missed: Missed, pulls: FloatArray,
         limit = "" if prior.inducing else ", the most that are chosen unasked,"
         warnings.append(
             f"{count} inducing points{limit} are too few: the fit is off by about {missed.variance**0.5:.2g}. "
-            f"The band allows for that, and is {widening:.1f} times as wide. Raise inducing= to narrow it."
+            f"The band allows for that, and is {widening:.1f} times as wide. Raise inducing to narrow it."
         )
     elif widening > 1.2 and missed.seen:
         warnings.append(
@@ -58,6 +58,6 @@ def check_sparse(prior: "SVGP", stage: Stage, missed: Missed, pulls: FloatArray,
     if prior.likelihood.direct and missed.unevenness > 1.7 and rows > 2500:
         warnings.append(
             f"The scatter varies by a factor of {missed.unevenness:.1f} from place to place, so the band is too narrow "
-            "where it is large. Give each point's yerr."
+            "where it is large. Give each point's error: yerr, or in a notebook error_column."
         )
     return Verdict(tuple(warnings), (*notes, *left_out(found.dropped)))
