@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from gpnb.arrays import FloatArray
+from gpnb.ui.lineage import check_before_drawing
 
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
 CYCLE = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, "black", "0.55")
@@ -30,6 +31,7 @@ DIVERGING = LinearSegmentedColormap.from_list("gpnb", ["#3d9bd4", "white", "#e88
 
 def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **options: Any) -> Any:
     """Axes on a new figure of the workbook's width."""
+    check_before_drawing()
     return plt.subplots(rows, columns, figsize=(WIDTH, height), layout="constrained", **options)[1]
 
 
