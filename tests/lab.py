@@ -22,6 +22,18 @@ QUIET = [
 @contextmanager
 def running_notebook(notebook: Path, folder: Path):
     """A page on which all cells of a copy of `notebook` have been run."""
+    with open_notebook(notebook, folder) as page:
+        page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")  # returns when the last is done
+        yield page
+
+
+def wait_for_kernel(page):
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+
+
+@contextmanager
+def open_notebook(notebook: Path, folder: Path):
+    """A page with a copy of `notebook`."""
     from playwright.sync_api import sync_playwright
 
     shutil.copy(notebook, folder)
@@ -55,10 +67,7 @@ def running_notebook(notebook: Path, folder: Path):
                 )
                 page.set_default_timeout(240_000)
                 page.goto(f"{address['url']}lab/tree/{notebook.name}?token={address['token']}")
-                page.wait_for_function(
-                    "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-                )
-                page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")  # returns when the last is done
+                wait_for_kernel(page)
                 yield page
         finally:
             server.terminate()

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gpnb.arrays import FloatArray
-from gpnb.deep.scores import reliability, roc
+from gpnb.deep.scores import passing, reliability, roc
 from gpnb.ui import style
 from gpnb.ui.explorer import STYLE, Explorer, row
 from gpnb.ui.run import Run
@@ -47,13 +47,11 @@ def plot_reliability(
 class CutExplorer(Explorer):
     def __init__(self, run: Run, chances: FloatArray, is_signal: np.ndarray, weights: FloatArray) -> None:
         super().__init__(height=3.0)
-        self._run, self._curve, self._signal_share = (
-            run,
-            roc(chances, is_signal, weights),
-            np.average(is_signal, weights=weights),
-        )
+        self._run = run.as_now()
+        self._events = chances, is_signal, weights
+        curve = roc(chances, is_signal, weights)
         self.controls["cut"] = widgets.FloatSlider(
-            run.parameters["cut"], min=0, max=1, step=0.01, description="cut", style=STYLE
+            self._run.parameters["cut"], min=0, max=1, step=0.001, readout_format=".3f", description="cut", style=STYLE
         )
         left, right = self.figure.subplots(1, 2)
         self.figure.subplots_adjust(0.08, 0.17, 0.98, 0.9, 0.28)
@@ -70,7 +68,7 @@ class CutExplorer(Explorer):
             )
         left.set(xlabel="probability of signal", ylabel="events")
         style.legend(left)
-        right.plot(self._curve["background"], self._curve["signal"], **style.MEAN)
+        right.plot(curve["background"], curve["signal"], **style.MEAN)
         _roc_axes(right, int(np.sum(~is_signal)))
         self._line, self._point = (
             left.axvline(0.5, color=style.RED),
@@ -79,13 +77,10 @@ class CutExplorer(Explorer):
         self.start(row(*self.controls.values()), moving=[self._line, self._point])
 
     def draw(self) -> None:
-        cut = round(self.controls["cut"].value, 2)
-        _, signal, background = self._curve[self._curve["cut"] >= cut].iloc[-1]
+        cut = round(self.controls["cut"].value, 12)  # a slider's steps add up with rounding errors
+        kept = passing(*self._events, cut)
         self._line.set_xdata([cut, cut])
-        self._point.set_data([background], [signal])
-        kept = signal * self._signal_share
-        purity = kept / (kept + background * (1 - self._signal_share) or np.nan)
-        self.status.value = (
-            f"keeps {signal:.1%} of the signal and {background:.2%} of the background; purity {purity:.1%}"
-        )
-        self.show_command(self._run.command(cut=cut))
+        self._point.set_data([kept["background"]], [kept["signal"]])
+        shares = "keeps {signal:.1%} of the signal and {background:.2%} of the background; purity {purity:.1%}"
+        self.status.value = shares.format(**kept) if kept["signal"] or kept["background"] else "keeps no event"
+        self.show_command(self._run.command(cut=cut), "To save this cut as a result")

@@ -152,7 +152,8 @@ def plot_window_errors(windows: Windows, ax: Axes | None = None) -> Axes:
         color="black",
         label="best",
     )
-    ax.set(xlabel="length of the window (days)", ylabel="relative error", yscale="log")
+    unit = "relative error" if windows.relative else "error (unit of the peaks)"
+    ax.set(xlabel="length of the window (days)", ylabel=unit, yscale="log")
     style.legend(ax)
     return ax
 
@@ -161,6 +162,7 @@ def describe(window: Window) -> str:
     return (
         f"{window.start:%Y-%m-%d %H:%M} to {window.stop:%Y-%m-%d %H:%M} UTC: "
         f"statistical {window.statistical:.2e}, systematic {window.systematic:.2e}, total {window.total:.2e}"
+        + (" (relative)" if window.relative else " (in the unit of the peaks)")
     )
 
 
@@ -169,7 +171,8 @@ class WindowExplorer(Explorer):
 
     def __init__(self, run: Run, drift: Drift, windows: Windows, label: str) -> None:
         super().__init__(height=3.2)
-        self.run, self.windows = run, windows
+        self.run = run.as_now()
+        self.windows = windows
         ax, bars = self.figure.subplots(1, 2, width_ratios=[4, 1])
         self.figure.subplots_adjust(0.1, 0.2, 0.98, 0.9, 0.25)
         plot_drift(drift, label, pulls=False, ax=ax)
@@ -196,4 +199,5 @@ class WindowExplorer(Explorer):
         for bar, error in zip(self._bars, (window.statistical, window.systematic, window.total), strict=True):
             bar.set_height(error / self.windows.best.total)
         self.status.value = describe(window)
-        self.show_command(self.run.command(window_start=window.start.isoformat(), window_stop=window.stop.isoformat()))
+        command = self.run.command(window_start=window.start.isoformat(), window_stop=window.stop.isoformat())
+        self.show_command(command, "To save this window as a result")

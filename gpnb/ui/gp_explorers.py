@@ -12,6 +12,7 @@ from gpnb.gp.formulas import RBF, Matern, Periodic
 from gpnb.gp.kernel import Kernel
 from gpnb.gp.parameters import Fixed
 from gpnb.gp.prior import GP
+from gpnb.results import Verdict
 from gpnb.ui import style
 from gpnb.ui.explorer import STYLE, Explorer, button, row
 from gpnb.ui.gp_plots import plot_posterior, plot_samples
@@ -38,7 +39,8 @@ def kernel_named(name: str, lengthscale: float | None = None, amplitude: float |
 class _KernelExplorer(Explorer):
     def __init__(self, run: Run, *sliders: str) -> None:
         super().__init__(height=3.2)
-        self.run, self.names = run, ("kernel", *sliders)
+        self.run = run = run.as_now()
+        self.names = ("kernel", *sliders)
         self.controls["kernel"] = widgets.Dropdown(
             options=list(_KERNELS), value=run.parameters["kernel"], description="kernel", style=STYLE
         )
@@ -50,9 +52,10 @@ class _KernelExplorer(Explorer):
         self.figure.subplots_adjust(0.08, 0.15, 0.98, 0.9, 0.25)
 
     def settings(self) -> dict[str, Any]:
-        """The controls' values, which are also shown as a command."""
-        values = {name: self.controls[name].value for name in self.names}
-        self.show_command(self.run.command(**{k: v if k == "kernel" else float(f"{v:.3g}") for k, v in values.items()}))
+        """The controls' values, to three figures, which are also shown as a command."""
+        values = {name: float(f"{self.controls[name].value:.3g}") for name in self.names[1:]}
+        values = {"kernel": self.controls["kernel"].value, **values}
+        self.show_command(self.run.command(**values), "To get a report of this notebook with this kernel")
         return values
 
 
@@ -90,6 +93,7 @@ class PosteriorExplorer(_KernelExplorer):
             "fit": button("Fit"),
         }
         self._selected = -1
+        self._verdict: Verdict | None = None
         for name, action in {"add": self._add, "remove": self._remove, "fit": self._fit}.items():
             self.on_click(name, action)
         controls = list(self.controls.values())
@@ -119,9 +123,14 @@ class PosteriorExplorer(_KernelExplorer):
             self._select(max(self._selected - 1, 0))
 
     def _fit(self) -> None:
-        for name, parameter in self._prior().fit(*self.points.T).params.items():
+        fit = self._prior().fit(*self.points.T)
+        self._verdict = fit.verdict
+        for name, parameter in fit.params.items():
             if name in self.controls:
                 self.controls[name].value = np.clip(parameter.value, *_RANGES[name])
+                if not _RANGES[name][0] <= parameter.value <= _RANGES[name][1]:
+                    note = f"The fitted {name} is {parameter.value:.3g}, and the slider stops short of that."
+                    self._verdict += Verdict(notes=(note,))
 
     def draw(self) -> None:
         if self.controls["point"].value - 1 != self._selected:
@@ -131,4 +140,7 @@ class PosteriorExplorer(_KernelExplorer):
         style.wipe(self._ax)
         plot_posterior(post, GRID, samples=3, ax=self._ax, legend=self._ax.get_legend() is None).set_ylim(-3.2, 3.2)
         self._ax.plot(*self.points[self._selected], "o", color="none", markeredgecolor=style.RED, markersize=12)
-        self.status.value = f"log L = {post.log_likelihood:.2f}"
+        self.status.value = f"log L = {post.log_likelihood:.2f}" + (
+            self._verdict._repr_html_() if self._verdict else ""
+        )
+        self._verdict = None  # it is about the fit, and no longer holds after the next move

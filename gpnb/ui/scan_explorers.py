@@ -29,7 +29,7 @@ class PeakExplorer(Explorer):
 class GainExplorer(Explorer):
     """One slider per PMT, on the live map. Each move is a whole evaluation: all events are summed and fitted again."""
 
-    def __init__(self, scan: Scan, label: str) -> None:
+    def __init__(self, scan: Scan, label: str, max_change: float = 0.1) -> None:
         super().__init__(height=3.6)
         self.scan, self._loss, self._best = scan, MapLoss.about(scan.grid, scan.reference), np.inf
         relative = scan.peaks() / scan.reference
@@ -37,10 +37,10 @@ class GainExplorer(Explorer):
         self._ax = plot_map(scan.grid, relative, label, 1.3 * np.abs(relative - 1).max(), self.figure.subplots())
         self.figure.colorbar(self._ax.images[0], label="peak / untuned centre peak", format="{x:.3f}")
         options = {
-            "min": 0.9,
-            "max": 1.1,
-            "step": 0.001,
-            "readout_format": ".3f",
+            "min": 1 - max_change,
+            "max": 1 + max_change,
+            "step": max_change / 100,
+            "readout_format": ".3f" if max_change >= 0.1 else ".4f",
             "style": STYLE,
             "layout": {"width": "390px"},
         }

@@ -84,11 +84,19 @@ def plot_search(search: Search, edges: FloatArray, label: str, axis_name: str, a
     below = style.stacked(ax, [1, 1])[1]
     ax.axhspan(-2, 2, color="0.9", lw=0)
     marker = "o" if len(search.masses) < 10 else ""
-    ax.plot(search.masses, search.significances, marker=marker, label=style.as_text(label), **style.MEAN)
+    curves = np.array([search.masses, search.significances, search.upper_limits])
+    if search.blind:
+        low, high = search.blind
+        curves[1:, (low < search.masses) & (search.masses < high)] = np.nan
+        curves = np.insert(curves, np.searchsorted(search.masses, (low + high) / 2), np.nan, axis=1)  # breaks the line
+        for panel in ax, below:
+            panel.axvspan(low, high, color=style.SKY, alpha=0.25, lw=0, label="blinded")
+    masses, significances, limits = curves
+    ax.plot(masses, significances, marker=marker, label=style.as_text(label), **style.MEAN)
     if len(search.toy_z) >= 100:
         ax.axhline(np.quantile(search.toy_z, 0.95), color="black", ls=":", label="5 % of toys pass this somewhere")
     ax.set_ylabel("local significance (σ)")
-    below.plot(search.masses, search.upper_limits, marker=marker, **style.MEAN)
+    below.plot(masses, limits, marker=marker, **style.MEAN)
     below.set(yscale="log", ylabel="95 % upper limit (events)")
     spectrum_axis(below, edges, axis_name)
     style.legend(ax)

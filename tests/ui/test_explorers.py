@@ -10,10 +10,12 @@ from gpnb.analyses.drift.simulator import simulate_drift
 from gpnb.analyses.examples.events import simulate_patterns
 from gpnb.analyses.scan.detector import Detector
 from gpnb.analyses.spectra.simulator import DIJET_EDGES, dijet_background
+from gpnb.io.samples import notebook_path
+from gpnb.results import as_html
 from gpnb.ui.classification import CutExplorer
 from gpnb.ui.deep import PatternExplorer
 from gpnb.ui.drift import WindowExplorer
-from gpnb.ui.experiment import FrontExplorer, TuningPanel
+from gpnb.ui.experiment import FrontExplorer
 from gpnb.ui.gp_explorers import PosteriorExplorer, PriorExplorer
 from gpnb.ui.run import Run
 from gpnb.ui.scan_explorers import GainExplorer, PeakExplorer
@@ -140,28 +142,27 @@ def test_an_error_in_a_callback_hides_the_stale_picture():
     assert (explorer.image.layout.visibility, explorer.status.value) == (None, "")
 
 
+def test_the_fit_button_shows_its_warnings():
+    y = np.sin(X)
+    explorer = PosteriorExplorer(RUN, X[:3], y[:3])
+    explorer.controls["fit"].click()
+    (warning, *_) = gpnb.GP(gpnb.RBF(), mean=0.0).fit(X[:3], y[:3]).verdict.warnings
+    assert as_html(warning) in explorer.status.value
+
+
+def test_gain_sliders_reach_as_far_as_the_optimiser():
+    slider = GainExplorer(Detector().scan(500, rng=0), LABEL, max_change=0.25).controls["gain 0"]
+    assert (slider.min, slider.max) == (0.75, 1.25)
+
+
 def test_the_command_keeps_text_as_text():
-    assert shlex.split(RUN.command(noise=0.5))[-6:] == ["-p", "noise", "0.5", "-r", "data", "a $x$ <b>.csv"]
+    assert shlex.split(RUN.command(noise=0.5))[-6:] == ["-p", "noise", "0.5", "-p", "data", "a $x$ <b>.csv"]
     assert "<b>" not in EXPLORERS["prior"]().command.value
 
 
-def test_the_panel_records_what_was_typed_and_survives_a_restart(tmp_path):
-    def opened():
-        return TuningPanel(optimizer := gpnb.Optimizer({"hv": (800, 1200)}, journal=tmp_path / "j")), optimizer
-
-    panel, optimizer = opened()
-    panel.controls["tell"].click()
-    assert "value must be a number" in panel.status.value
-    assert not optimizer.study.finished
-    for name, text in {"hv": "900", "value": "3.5", "error": "0.25"}.items():
-        panel.fields[name].value = text
-    panel.controls["tell"].click()
-    panel.fields["value"].value = "350"
-    panel.controls["tell"].click()
-    panel.controls["undo"].click()
-    panel.controls["failed"].click()
-
-    again, optimizer = opened()
-    assert again.fields["hv"].value == panel.fields["hv"].value
-    assert optimizer.study.history["status"].tolist() == ["ok", "failed"]
-    assert optimizer.study.history.loc[1, ["hv", "value", "error"]].tolist() == [900, 3.5, 0.25]
+def test_a_cleared_parameter_does_not_come_back_from_the_saved_notebook(tmp_path, monkeypatch):
+    text = notebook_path("02").read_text()
+    (tmp_path / "02_gain_drift.ipynb").write_text(text.replace(r"group_column: str = \"", r"group_column: str = \"old"))
+    monkeypatch.chdir(tmp_path)
+    command = Run("02_gain_drift", {"group_column": "", "kind": "gain"}).command()
+    assert shlex.split(command)[1:] == ["run", str(tmp_path / "02_gain_drift.ipynb"), "-p", "group_column", ""]
