@@ -52,6 +52,11 @@ def test_contract(number):
     assert all(cell.outputs for cell in tagged["nbval-check-output"])
     assert not re.search(r'widget-view|widget-state|"stderr"|[\s"]/(home|tmp|root|Users)/', text)
     assert len(text) < 1_000_000
+    for cell in notebook.cells:
+        if cell.cell_type == "code" and re.search(r"(Explorer|Panel|Stepper)\(", cell.source):
+            picture, hint = cell.outputs
+            assert "image/png" in picture.data
+            assert "Run the notebook up to this cell" in hint.data["text/html"]
 
 
 def test_intro_with_other_parameters(tmp_path):
@@ -78,11 +83,16 @@ def test_drift_of_perkeo(tmp_path, reference_data):
 def test_drift_of_a_spreadsheet_without_errors(tmp_path):
     times = pd.date_range("2021-03-10", periods=100, freq="2h")
     peaks = 500 + np.sin(np.arange(100) / 9) + np.random.default_rng(0).normal(0, 0.2, 100)
-    table = pd.DataFrame({"Time": times.strftime("%d.%m.%Y %H:%M"), "Peak": peaks}).assign(
+    table = pd.DataFrame({"Time": times.strftime("%d.%m.%Y_%H:%M"), "Peak": peaks}).assign(
         Peak=lambda t: t["Peak"].mask(t.index == 5)
     )
     table.to_csv(tmp_path / "my $run.csv", sep=";", decimal=",", index=False)
-    shown = rerun(tmp_path, "02", "-p", "data", "my $run.csv", "-p", "error_column", "", "-p", "output_dir", "here")
+    window = "-p window_start 12.03.2021_00:00 -p window_stop 01.05.2021_00:00 -p time_format %d.%m.%Y_%H:%M"
+    shown = rerun(tmp_path, "02", "-p", "data", "my $run.csv", "-p", "error_column", "", "-p output_dir here", window)
+    record = json.loads((tmp_path / "here/result.json").read_text())
+    assert record["results"]["window"]["stop"].startswith("2021-05-01")
+    assert not record["verdict"]["ok"]
+    assert record["verdict"]["messages"][0].startswith("The window: A time lies")
     written = pd.read_csv(tmp_path / "here/correction.csv", parse_dates=["time"])
     expected = gpnb.fit_drift(times, table["Peak"]).correction(written["time"])
     np.testing.assert_allclose(written[["correction", "error"]].T, [expected.mean, expected.std], rtol=1e-4)
@@ -144,6 +154,12 @@ def test_search_of_the_diphoton_spectrum(tmp_path, reference_data):
     )
     assert results_of(tmp_path)["mass"] == pytest.approx(126.5, abs=1)
     assert "simulat" not in shown
+
+
+@pytest.mark.slow
+def test_without_a_width_the_result_says_that_nothing_was_searched(tmp_path, reference_data):
+    rerun(tmp_path, "06", "-p", "data", reference_data / "spectra/atlas_2012_hgg_digitised.dat", "-p output_dir out")
+    assert "No bump was searched for" in (tmp_path / "out/result.json").read_text()
 
 
 def test_unfolding_of_a_users_files(tmp_path):
