@@ -83,3 +83,21 @@ def test_a_slipped_decimal_point_asks_for_a_second_look():
         record(panel, value=factor * beam_rate(optimizer.waiting(), rng).value)
         assert ("second look" in panel.status.value) == (factor == 10)
     assert len(optimizer.study.finished) == 17
+
+
+@pytest.mark.slow
+def test_the_second_look_catches_typos_and_spares_good_readings():
+    flagged = []
+    for seed in range(100, 110):
+        rng = np.random.default_rng(seed)
+        optimizer = gpnb.Optimizer(BEAM_LINE, maximize=True, rng=seed)
+        for count in range(30):
+            reading = beam_rate(setting := optimizer.ask(), rng)
+            typed = [gpnb.Estimate(factor * reading.value, reading.error) for factor in (1, 10, 0.1)]
+            if count >= 10:
+                study = optimizer.study
+                flagged.append([abs(study.surprise(setting, one)) > tuning_panel.SURPRISE for one in typed])
+            optimizer.tell(setting, reading)
+    right, too_large, too_small = np.mean(flagged, axis=0)
+    assert right < 0.03
+    assert min(too_large, too_small) > 0.85
