@@ -13,6 +13,7 @@ dependencies:
   - numba>=0.60
   - pandas>=2.2
   - filelock>=3.24
+  - lazy_loader>=0.4
   - psutil
   - click
   - threadpoolctl

@@ -1,31 +1,57 @@
-"""One function that opens any saved model."""
+"""One function that opens whatever gpnb has saved."""
 
 from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
+from gpnb import saved
+from gpnb.analyses.drift.files import restore_drift
+from gpnb.analyses.scan.energy import restore_gains
 from gpnb.deep.classifier import FittedClassifier
 from gpnb.deep.latent import Embedding
 from gpnb.deep.regression import WarpedPosterior
-from gpnb.files import read_archive
-from gpnb.gp import storage
-from gpnb.gp.outputs import JointPosterior
+from gpnb.gp.exact import restore_exact
+from gpnb.gp.model import Supplied
+from gpnb.gp.outputs import restore_outputs
+from gpnb.gp.sparse.prior import restore_sparse
 
-_STACKS = {kind.__name__: kind for kind in (FittedClassifier, Embedding, WarpedPosterior)}
+_MODELS = {"exact": restore_exact, "sparse": restore_sparse, "outputs": restore_outputs}
+_OTHERS: dict[str, Callable[[saved.Saved], Any]] = {
+    "drift": restore_drift,
+    "gains": restore_gains,
+    "classifier": FittedClassifier.restored,
+    "latent": Embedding.restored,
+    "deep": WarpedPosterior.restored,
+}
 
 
 def load(
     path: str | PathLike[str], *, mean: Callable[..., Any] | None = None, kernel: Any = None, device: str = "cpu"
 ) -> Any:
-    """A model written by its `save`.
+    """Opens a model, a drift or gains, as written by their `save`.
 
-    A file cannot hold code. Pass a `mean` function again, and a GPyTorch `kernel` (a list, if there are several):
-    they are checked against stored values.
+    Parameters
+    ----------
+    path
+        Of any release of gpnb up to this one.
+    mean, kernel
+        A file cannot hold code. So pass a mean function again, and a GPyTorch kernel (a list, if there are several).
+        They are checked against stored values.
+    device
+        Where a model is to compute.
+
+    Returns
+    -------
+    object
+        What was saved. It gives the numbers that it gave then.
+
+    Examples
+    --------
+    >>> post.save("model.npz")
+    >>> gpnb.load("model.npz").predict([2.5]).mean == post.predict([2.5]).mean
+    array([ True])
     """
-    description, arrays = read_archive(path, "model", storage.FORMAT)
-    modules = iter(kernel if isinstance(kernel, list) else [kernel])
-    if "stack" in description:
-        return _STACKS[description["stack"]].restored(description, arrays)
-    if "outputs" in description:
-        return JointPosterior.restored(description, arrays, storage.rebuild(description["kernel"], modules))
-    return storage.restore(description, arrays, mean, modules, device)
+    file = saved.read(path)
+    if file.type in _MODELS:
+        return _MODELS[file.type](file, Supplied(mean, iter(kernel if isinstance(kernel, list) else [kernel]), device))
+    return _OTHERS[file.type](file)

@@ -4,12 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from html import escape
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpnb.arrays import FloatArray
+from gpnb.verdicts import Finding, Verdict, as_html, left_out
+
+__all__ = ["Estimate", "Prediction", "Result", "Verdict", "left_out", "rounded"]
 
 
 def rounded(value: float | FloatArray, error: float | FloatArray) -> str:
@@ -26,11 +29,6 @@ def rounded(value: float | FloatArray, error: float | FloatArray) -> str:
         shown = decimals + exponent
         return f"({value / 10.0**exponent:.{shown}f} ± {error / 10.0**exponent:.{shown}f})e{exponent}"
     return " ± ".join(f"{round(float(number), decimals):.{max(decimals, 0)}f}" for number in (value, error))
-
-
-def as_html(text: str) -> str:
-    # JupyterLab typesets anything between two dollar signs, unless they sit in different elements.
-    return escape(text).replace("$", "<span>$</span>")
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,51 +54,16 @@ class Prediction:
     std_observed: FloatArray
 
 
-@dataclass(frozen=True, repr=False)
-class Verdict:
-    """What a careful physicist would check. Warnings need attention; notes only inform."""
-
-    warnings: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-
-    @property
-    def ok(self) -> bool:
-        return not self.warnings
-
-    @property
-    def messages(self) -> list[str]:
-        return [*self.warnings, *self.notes]
-
-    def __add__(self, other: "Verdict") -> "Verdict":
-        return Verdict(self.warnings + other.warnings, self.notes + other.notes)
-
-    def about(self, subject: str) -> "Verdict":
-        """With `subject` in front of each message, for when several verdicts are added up."""
-        return Verdict(*(tuple(f"{subject}: {text}" for text in texts) for texts in (self.warnings, self.notes)))
-
-    def _lines(self) -> list[str]:
-        lines = [f"⚠ {warning}" for warning in self.warnings] or ["✓ All checks passed."]
-        return lines + [f"Note: {note}" for note in self.notes]
-
-    def __repr__(self) -> str:
-        return "\n".join(self._lines())
-
-    def _repr_html_(self) -> str:
-        style = f"border-left: 4px solid {'#009e73' if self.ok else '#e69f00'}; padding-left: 8px; max-width: 50em"
-        return f'<div style="{style}">{"<br>".join(map(as_html, self._lines()))}</div>'
-
-
-def left_out(count: int) -> tuple[str, ...]:
-    """The note on rows with a missing value, if there were any."""
-    return (f"{count} row(s) with a missing value were left out.",) if count else ()
-
-
 class Result(ABC):
     """A result that shows itself as a small table above its verdict."""
 
-    @property
     @abstractmethod
-    def verdict(self) -> Verdict: ...
+    def _findings(self) -> Iterable[Finding]: ...
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """What the checks have found. Use the result as it is only if `verdict.ok`."""
+        return Verdict(self._findings())
 
     @property
     def complete(self) -> bool:

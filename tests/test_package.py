@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -26,6 +27,7 @@ def test_import_is_light_and_every_name_loads():
     subprocess.run(
         [sys.executable, "-c", "import sys, gpnb; assert not {'torch', 'numpy'} & set(sys.modules)"], check=True
     )
+    assert len(gpnb.__all__) > 30
     assert all(callable(getattr(gpnb, name)) for name in gpnb.__all__)
 
 
@@ -39,6 +41,17 @@ def test_imports_follow_the_flow_of_data(repository, layer):
     used = {module.split(".")[1] for module in modules if module.startswith("gpnb.")} & set(MAY_USE)
     assert used <= {layer, *MAY_USE[layer].split()}
     assert layer == "ui" or not any(module.startswith(("matplotlib", "ipywidgets")) for module in modules)
+
+
+def test_imports_run_in_no_circle_and_none_hides(repository):
+    """Only the command line defers imports, so that its help is instant."""
+    imported = {}
+    for path in (repository / "gpnb").rglob("*.py"):
+        tree, name = ast.parse(path.read_text()), ".".join(path.relative_to(repository).with_suffix("").parts)
+        nodes = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        assert name == "gpnb.cli" or all(node in tree.body for node in nodes), name
+        imported[name] = {f"{node.module}{end}" for node in nodes for a in node.names for end in ("", f".{a.name}")}
+    TopologicalSorter(imported).prepare()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpnb.io.table import Table, matches
-from gpnb.results import Verdict
+from gpnb.verdicts import Verdict, note, warning
 
 # These tell where an event came from, and not what it looked like. Any of them can give the label away.
 _NUMBERING = r"(unnamed.*|index.*|idx|id|entry|row|(run|event|evt|lumi) ?(id|number|num|no|nr|block)?|)"
@@ -115,12 +115,13 @@ def check_features(events: pd.DataFrame, signal: str) -> Verdict:
     apart = (of_signal.min() > of_others.max()) | (of_signal.max() < of_others.min())
     is_shared = of_signal.isin({name: column.unique() for name, column in of_others.items()}).any()
     is_code = (features.nunique() < len(features) / 20) & ~is_shared
-    warnings = [
-        f"{name} alone tells the signal from the rest without a single mistake. If real data do not have that "
-        "column, leave it out of feature_columns."
+    advice = "If real data do not have that column, leave it out of feature_columns."
+    findings = [
+        warning("label_leaks", f"{name} alone tells the signal from the rest without a single mistake. {advice}")
         for name in features.columns[apart | is_code]
     ]
-    notes = [f"The signal is {signal!r}, and the features are {', '.join(features)}."]
-    if unused := events.attrs.get("unused"):
-        notes.append(f"Not used: {', '.join(unused)}. To use one, name it in feature_columns or weight_column.")
-    return Verdict(tuple(warnings), tuple(notes))
+    findings.append(note("features", f"The signal is {signal!r}, and the features are {', '.join(features)}."))
+    if unused := ", ".join(events.attrs.get("unused", ())):
+        sentence = f"Not used: {unused}. To use one, name it in feature_columns or weight_column."
+        findings.append(note("unused_columns", sentence))
+    return Verdict(findings)

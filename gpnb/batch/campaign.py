@@ -21,6 +21,7 @@ from gpnb.io.outputs import short_hash, write_csv, write_outputs
 from gpnb.io.source import locate
 from gpnb.parallel import workers
 from gpnb.progress import progress_bar
+from gpnb.ui.campaign import plot_campaign
 
 MAX_RUNS = 100_000
 
@@ -100,8 +101,6 @@ def run_campaign(
     job: Job, name: str, values: Sequence[str], count: int = 1, scheduler: str | None = None
 ) -> tuple[Path, dict[str, Outcome]]:
     """Runs `job` with each value of the parameter `name`, unless that is finished, and writes the summary."""
-    from gpnb.ui.campaign import plot_campaign  # matplotlib is slow to import, and single runs do without
-
     if len(values) > MAX_RUNS:
         raise ValueError(f"A campaign takes at most {MAX_RUNS:,} runs.")
     if "output_dir" not in job.kinds:

@@ -94,7 +94,7 @@ def _local_rows(history: History) -> IntArray | None:
 def gp_search(history: History, rng: np.random.Generator) -> Proposal:
     size, history = len(history.bounds), without_penalties(history)
     if len(history) < 2 * size + 2 or len(history.succeeded) < 3:
-        return Proposal(spread_out(history, rng))
+        return Proposal(spread_out(history, rng), promised=None)
     if (rows := _local_rows(history)) is None:
         name, rows, origin, scale = "global", _global_rows(history), np.full(size, 0.5), 1.0
         low, high = np.zeros(size), np.ones(size)

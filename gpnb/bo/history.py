@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from gpnb.arrays import FloatArray, read_only
 from gpnb.bo.bounds import Bounds
+from gpnb.verdicts import Finding
 
 #: "least squares", "minimum" or "maximum"; for two objectives, one of the last two each, joined by " and ".
 Goal: TypeAlias = str
@@ -29,6 +30,8 @@ class Evaluation:
     errors: FloatArray = field(default_factory=lambda: np.empty(0))
     message: str = ""
     memo: Mapping[str, Any] = field(default_factory=dict)
+    #: That of its proposal. None also for a point that no method has proposed.
+    promised: float | None = None
 
     def __post_init__(self) -> None:
         for array in self.x, self.values, self.errors:
@@ -61,7 +64,7 @@ class History:
     #: For two objectives, the worst values that are still of interest.
     reference: FloatArray | None = None
     #: What a reader of the result should know about the journal that it comes from.
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
 
     def __len__(self) -> int:
         return len(self.evaluations)
@@ -160,12 +163,16 @@ class Proposal:
     """The next point, in the unit cube.
 
     A method keeps no state. What it wants to remember, such as a warm start, goes into `memo` as plain JSON: the
-    journal stores it, so that a resumed search continues exactly. `gain` is the expected fall of the loss.
+    journal stores it, so that a resumed search continues exactly. No other code reads it.
+
+    `gain` is the fall of the loss that the method still expects, and `promised` that at this very point: 0 if it makes
+    no promise, and None for one of the blind points with which it begins.
     """
 
     point: FloatArray
     memo: Mapping[str, Any] = field(default_factory=dict)
     gain: float = np.inf
+    promised: float | None = 0.0
 
 
 Method: TypeAlias = Callable[[History, np.random.Generator], Proposal]

@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 
 from gpnb.bo.history import Evaluation
 from gpnb.files import check_format
+from gpnb.verdicts import Finding, note
 
 FORMAT = 2
 #: A larger number of an evaluation is a typing error.
@@ -38,7 +39,7 @@ class Journal:
         self.path = Path(path).expanduser().resolve()
         self.busy = False
         self.seed = seed
-        self.notes: list[str] = []
+        self.notes: list[Finding] = []
         self._problem = json.loads(json.dumps(problem))
         self._last_header: dict[str, Any] = {}
         # Running a notebook's cell again makes a new optimiser while the old one still exists. The old one gives way.
@@ -74,7 +75,9 @@ class Journal:
                 if entry and "gpnb" in entry:
                     self._accept(entry)
                 elif part and not entry:
-                    self.notes.append(f"Line {place} of the journal was cut short, and is passed over.")
+                    self.notes.append(
+                        note("line_cut_short", f"Line {place} of the journal was cut short, and is passed over.")
+                    )
 
     def _accept(self, header: dict[str, Any]) -> None:
         """Readings stay true when the bounds or the direction change. They do not when anything else does."""
@@ -88,7 +91,11 @@ class Journal:
                 )
         changed = " and ".join(key for key in self._problem if header["problem"][key] != self._problem[key])
         if changed and not self._last_header:
-            self.notes.append(f"The {changed} changed since the journal was begun. All its readings are kept.")
+            self.notes.append(
+                note(
+                    "problem_changed", f"The {changed} changed since the journal was begun. All its readings are kept."
+                )
+            )
         self.seed = header["seed"]
         self._last_header = header
 
@@ -100,8 +107,9 @@ class Journal:
             raise ValueError(entry)
         evaluation = Evaluation(x, entry["status"], values, errors, entry.get("message", ""))
         # A method's notes are about the unit cube and the sign of the loss that it had then.
-        is_current = self._last_header["problem"] == self._problem
-        return replace(evaluation, memo=entry.get("memo", {})) if is_current else evaluation
+        memo = entry.get("memo", {}) if self._last_header["problem"] == self._problem else {}
+        promised = entry.get("promised", memo.get("promised", 0.0))  # format 1 has it in the memo
+        return replace(evaluation, memo=memo, promised=promised if entry["status"] == "pending" else None)
 
     def _append(self, *entries: Mapping[str, Any]) -> None:
         if not self._lock.is_locked:
@@ -128,7 +136,7 @@ class Journal:
         """Adds a line about evaluation `number`, and waits until it is on the disk."""
         entry = {"number": number, "x": evaluation.x.tolist(), "status": evaluation.status}
         if evaluation.status == "pending":
-            entry["memo"] = evaluation.memo
+            entry |= {"memo": evaluation.memo, "promised": evaluation.promised}
         else:
             entry |= {
                 "values": evaluation.values.tolist(),

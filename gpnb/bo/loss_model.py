@@ -15,10 +15,10 @@ from gpnb.arrays import FloatArray
 from gpnb.bo.surrogate import Surrogate
 from gpnb.gp import fitting
 from gpnb.gp.data import Data
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Leaf, Pairs, hyperparameter
 from gpnb.gp.parameters import Role, Setting
-from gpnb.gp.prior import GP
 from gpnb.gp.search_space import SearchSpace
 
 # Widths of the log-normal priors. A few points cannot fix one length scale per input, so they are tied to each other.

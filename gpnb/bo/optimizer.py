@@ -140,7 +140,7 @@ class Optimizer:
         last = self.history.evaluations[number := list(self._told)[-1]]
         if not self.history.bounds.allows(last.x).all():  # it cannot be asked for again
             return self._store(number, replace(last, status="struck", message="Taken back."))
-        self._store(number, Evaluation(last.x, memo=last.memo))
+        self._store(number, Evaluation(last.x, memo=last.memo, promised=last.promised))
         return self._unfinished.insert(0, number)
 
     def _number_of(self, row: int) -> int:
@@ -187,7 +187,7 @@ class Optimizer:
 
     def propose(self) -> Proposal:
         if self.history.start is not None and not len(self.history):
-            return Proposal(self.history.start)
+            return Proposal(self.history.start, promised=None)
         with one_thread():
             return self._method(self.history.within_bounds(), np.random.default_rng([self.seed, len(self.history)]))
 
@@ -195,7 +195,7 @@ class Optimizer:
         """Makes a proposal a pending evaluation, and returns its number."""
         is_start = self._x0 is not None and proposal.point is self.history.start
         x = self._x0 if is_start else self.history.bounds.from_unit(proposal.point)
-        self._store(len(self.history), Evaluation(np.array(x), memo=proposal.memo))
+        self._store(len(self.history), Evaluation(np.array(x), memo=proposal.memo, promised=proposal.promised))
         return len(self.history) - 1
 
     def finish(self, number: int, x: FloatArray, y: Any, error: Any = None, message: str = "") -> None:
@@ -231,8 +231,8 @@ class Optimizer:
 
     def _enter_in_history(self, number: int, evaluation: Evaluation) -> None:
         evaluations = self.history.evaluations
-        if number < len(evaluations) and not evaluation.memo:  # the journal has it only in the line of the proposal
-            evaluation = replace(evaluation, memo=evaluations[number].memo)
+        if number < len(evaluations) and evaluation.status != "pending":  # a result keeps what came with its proposal
+            evaluation = replace(evaluation, memo=evaluations[number].memo, promised=evaluations[number].promised)
         # Lines that were deleted from a journal by hand leave a gap in its numbers.
         gap = [Evaluation(evaluation.x, "withdrawn")] * (number - len(evaluations))
         updated = (*evaluations[:number], *gap, evaluation, *evaluations[number + 1 :])

@@ -1,5 +1,7 @@
 """The optimiser of Lamparth et al., and their random baseline, as the authors ran them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpnb.arrays import FloatArray
@@ -7,8 +9,8 @@ from gpnb.bo.acquisition import Acquisition, ascend, log_expected_improvement, l
 from gpnb.bo.history import History, Proposal
 from gpnb.bo.surrogate import Surrogate, best_new, log_chance_of_success
 from gpnb.gp.data import Data
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
-from gpnb.gp.prior import GP
 
 #: The paper's 0.05 between bounds of 0.9 and 1.1.
 SPREAD = 0.25
@@ -32,7 +34,7 @@ def random_normal(history: History, rng: np.random.Generator) -> Proposal:
 def paper(history: History, rng: np.random.Generator) -> Proposal:
     """2·d random points, then a Matérn 5/2 GP with expected improvement, or LCB when that stalls."""
     if len(history) < 2 * len(history.bounds) or len(history.succeeded) < 2:
-        return random_normal(history, rng)
+        return replace(random_normal(history, rng), promised=None)
     losses = history.losses
     data = Data(history.points, losses, history.loss_errors**2)
     fitted = Surrogate.fit(_PRIOR, data, history.memo, afresh=len(history).bit_count() == 1)

@@ -51,9 +51,10 @@ def _trust(history: History) -> tuple[float, int]:
     if "radius" not in memo:
         return 1.0, 0
     radius, step = memo["radius"], memo["step"]
-    if not memo["promised"] or history.evaluations[memo["number"]].status == "pending":
+    last = history.evaluations[memo["number"]]
+    if not last.promised or last.status == "pending":
         return radius, 0
-    achieved = (memo["best"] - history.loss_of(memo["number"])) / memo["promised"]
+    achieved = (memo["best"] - history.loss_of(memo["number"])) / last.promised
     if achieved < MISS:
         return max(step / 2, radius / 10, 1e-9), memo["misses"] + 1
     return min(1.0, max(radius, 2 * step)) if achieved > 0.5 else radius, 0
@@ -85,7 +86,7 @@ class ResidualSearch:
         size = len(history.bounds)
         if len(history.succeeded) < (size + 1 if self.slopes is None else 1):
             enough_asked = len(history.points_with("ok", "pending")) > size
-            return Proposal(rng.random(size) if enough_asked else _first_point(history, rng))
+            return Proposal(rng.random(size) if enough_asked else _first_point(history, rng), promised=None)
         model, (radius, misses) = model_of(history, self.slopes), _trust(history)
         whole_step = history.bounds.integer / (np.ptp(history.bounds.limits, axis=0) + 1)
         reach = np.maximum(radius, whole_step)
@@ -97,7 +98,7 @@ class ResidualSearch:
         memo = {"number": len(history), "radius": radius, "best": float(history.losses.min()), "step": step}
         nearest = history.distance_to_tried(point[None])[0]
         if promised > 1e-6 * here and nearest > 1e-3 * step + 1e-12 and misses < 2:
-            return Proposal(point, memo | {"promised": promised, "misses": misses}, promised)
+            return Proposal(point, memo | {"misses": misses}, gain=promised, promised=promised)
 
         def doubt(points: FloatArray) -> FloatArray:
             room = history.distance_to_tried(points) ** 2  # the model does not know of pending points
@@ -105,7 +106,7 @@ class ResidualSearch:
 
         point, _ = best_new(history, doubt, rng.uniform(low, high, (min(50 * size, 500), size)))
         narrower = radius if misses or len(history.points_with("pending")) else max(radius / 2, 1e-6)
-        return Proposal(point, memo | {"promised": 0.0, "misses": 0, "radius": narrower}, promised)
+        return Proposal(point, memo | {"misses": 0, "radius": narrower}, gain=promised)
 
 
 residual_search = ResidualSearch()

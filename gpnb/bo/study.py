@@ -15,8 +15,9 @@ from gpnb.bo.final_model import BestEstimate, FinalModel
 from gpnb.bo.history import Evaluation, History
 from gpnb.bo.tradeoffs import front_rows, hypervolume
 from gpnb.gp.data import as_points, in_order
-from gpnb.results import Estimate, Prediction, Result, Verdict, rounded
+from gpnb.results import Estimate, Prediction, Result, rounded
 from gpnb.threads import one_thread
+from gpnb.verdicts import Finding, note, warning
 
 RESULT_COLUMNS = ("value", "error", "best", "status", "message")
 RESERVED = "|".join([*RESULT_COLUMNS, r"second(_error)?|constraint\d+(_error)?|feasible"])
@@ -143,10 +144,10 @@ class Study(Result):
     def _is_under_way(self) -> bool:
         """Whether the first, blind points were all there was, or the last steps still promised much."""
         record = self.record
-        if len(record.succeeded) <= len(record.bounds) + 1:
-            return bool(record.succeeded) and "radius" not in record.memo
-        promised = max(evaluation.memo.get("promised", 0) for evaluation in record.evaluations[-2:])
-        return bool(promised > 0.05 * record.losses.min() + 1e-9 * record.losses[0])
+        if not record.succeeded or all(evaluation.promised is None for evaluation in record.evaluations):
+            return bool(record.succeeded)
+        promised = max(evaluation.promised or 0 for evaluation in record.evaluations[-2:])
+        return bool(promised and promised > 0.05 * record.losses.min() + 1e-9 * record.losses[0])
 
     @property
     def finished(self) -> list[Evaluation]:
@@ -182,31 +183,46 @@ class Study(Result):
         near = np.abs(bounds.to_unit(bounds.limits) - bounds.to_unit(self.best.x)).min(axis=0) < 1e-3
         return [name for name, is_near in zip(bounds.names, near, strict=True) if is_near]
 
-    @cached_property
-    def verdict(self) -> Verdict:  # type: ignore[override]
-        warnings, count = [], len(self.finished)
+    def _findings(self) -> Iterator[Finding]:
+        count = len(self.finished)
         if not self.complete:
-            warnings.append(f"The search was interrupted after {count} evaluation(s). This is the best so far.")
+            yield warning(
+                "interrupted",
+                f"The search was interrupted after {count} evaluation(s). This is the best so far.",
+                evaluations=count,
+            )
         if failed := [row for row in self.finished if row.status == "failed"]:
-            warnings.append(f"{len(failed)} of {count} evaluations failed. The first: {failed[0].message}")
+            yield warning(
+                "failures",
+                f"{len(failed)} of {count} evaluations failed. The first: {failed[0].message}",
+                count=len(failed),
+            )
         if self.ended == "budget" and self._is_under_way:
-            warnings.append("The budget ran out while the search was still under way. Raise it.")
+            yield warning("budget_too_small", "The budget ran out while the search was still under way. Raise it.")
         if self.record.constraints and self.record.succeeded and not self.record.feasible.any():
-            warnings.append(
-                "No evaluation has met the constraints. Loosen them, widen the bounds, or raise the budget."
+            yield warning(
+                "infeasible",
+                "No evaluation has met the constraints. Loosen them, widen the bounds, or raise the budget.",
             )
         if self._has_best and self.at_bounds:
-            warnings.append(f"At a bound: {', '.join(self.at_bounds)}. The optimum may lie beyond; widen the bounds.")
-        notes = list(self.record.notes)
-        if outside := len(self.record.succeeded) - len(self.record.within_bounds().succeeded):
-            notes.append(f"{outside} evaluation(s) lie outside the bounds. They are kept, but cannot be the best.")
-        if self._has_best and self.record.constraints and self.record.errors.any():
-            notes.append("The best measurement may meet a constraint by luck. Use .estimate.")
-        elif self._is_noisy:
-            notes.append(
-                f"The values scatter by about {self._model.noise:.2g}, so the best one is partly luck. Use .estimate."
+            yield warning(
+                "at_bound", f"At a bound: {', '.join(self.at_bounds)}. The optimum may lie beyond; widen the bounds."
             )
-        return Verdict(tuple(warnings), tuple(notes))
+        yield from self.record.notes
+        if outside := len(self.record.succeeded) - len(self.record.within_bounds().succeeded):
+            yield note(
+                "outside_bounds",
+                f"{outside} evaluation(s) lie outside the bounds. They are kept, but cannot be the best.",
+                count=outside,
+            )
+        if self._has_best and self.record.constraints and self.record.errors.any():
+            yield note("noisy_constraint", "The best measurement may meet a constraint by luck. Use .estimate.")
+        elif self._is_noisy:
+            yield note(
+                "noisy",
+                f"The values scatter by about {self._model.noise:.2g}, so the best one is partly luck. Use .estimate.",
+                noise=self._model.noise,
+            )
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "evaluations", str(len(self.finished))

@@ -11,7 +11,7 @@ from gpnb.bo.acquisition import Acquisition
 from gpnb.bo.history import History
 from gpnb.gp import fitting
 from gpnb.gp.data import Data
-from gpnb.gp.prior import GP
+from gpnb.gp.exact import GP
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.solver import ExactSolver
 
@@ -43,8 +43,9 @@ class Surrogate:
         if not len(points):
             return self
         problem, guesses = self.solver.problem, np.maximum(self.predict(points)[0], at_least)
-        x, y, errors = problem.data.x, problem.data.y, problem.data.errors
-        data = Data(np.vstack([x, points]), np.append(y, guesses), np.append(errors, np.zeros(len(points))))
+        known = problem.data
+        variances = np.append(known.variances, np.zeros(len(points)))
+        data = Data(np.vstack([known.x, points]), np.append(known.y, guesses), variances)
         return Surrogate(fitting.solve(replace(problem, data=data), self.solver.values))
 
 

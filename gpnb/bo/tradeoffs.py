@@ -55,7 +55,7 @@ def log_chance_within(limits: Sequence[Surrogate], points: FloatArray) -> FloatA
 def tradeoff_search(history: History, rng: np.random.Generator) -> Proposal:
     size, count = len(history.bounds), len(history.signs)
     if len(history) < 2 * size + 2 or len(history.succeeded) < 3:
-        return Proposal(spread_out(history, rng))
+        return Proposal(spread_out(history, rng), promised=None)
     every = 1 + len(history) // 60
     fitted = [
         fit_loss_model(

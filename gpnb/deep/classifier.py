@@ -19,7 +19,7 @@ from gpnb.deep.scores import Scores, scores
 from gpnb.deep.stack import Stack, seeded, train
 from gpnb.deep.trained import Trained, check_sizes, some_rows, training_verdict
 from gpnb.gp.data import as_points, column_names
-from gpnb.results import Verdict
+from gpnb.verdicts import Finding, Verdict, warning
 
 MAX_CLASSES = 50
 WIDTH, EMBEDDING, BATCH = 96, 4, 512
@@ -52,6 +52,8 @@ class _Classes(Stack):
 
 class FittedClassifier(Trained):
     """The result of `Classifier.fit`."""
+
+    kind = "classifier"
 
     @staticmethod
     def blank(facts: dict[str, Any], points: Tensor) -> Stack:
@@ -146,7 +148,7 @@ class Classifier:
         )
         if len(kept):
             facts["sharpness"] = _sharpness(fitted, points[kept], numbers[kept], factors[kept])
-        return replace(fitted, checks=fitted.checks + _checks(facts, np.bincount(numbers, factors)))
+        return replace(fitted, checks=fitted.checks + Verdict(_checks(facts, np.bincount(numbers, factors))))
 
 
 def _sharpness(fitted: FittedClassifier, x: FloatArray, numbers: IntArray, weights: FloatArray) -> float:
@@ -160,18 +162,18 @@ def _sharpness(fitted: FittedClassifier, x: FloatArray, numbers: IntArray, weigh
     return float(np.exp(minimize_scalar(cost, bounds=(-3, 1), options={"xatol": 0.01}).x))
 
 
-def _checks(facts: dict[str, Any], events: FloatArray) -> Verdict:
-    warnings = []
+def _checks(facts: dict[str, Any], events: FloatArray) -> Iterator[Finding]:
     if facts["sharpness"] < 0.6:
-        warnings.append(
+        yield warning(
+            "overfitted",
             "The network has overfitted, and its odds were toned down. Try more events, or deep=False (in a notebook, "
-            "the model svgp)."
+            "the model svgp).",
         )
     if events.min() < 20:
-        warnings.append(
-            f"The class {facts['classes'][events.argmin()]!r} has only {events.min():.0f} effective events."
+        yield warning(
+            "rare_class",
+            f"The class {facts['classes'][events.argmin()]!r} has only {events.min():.0f} effective events.",
         )
-    return Verdict(tuple(warnings))
 
 
 def _checked(

@@ -49,6 +49,7 @@ class Embedding(Trained):
     """The result of `GPLVM.fit`. The dimensions are in the order of their `relevance`, and count length scales."""
 
     stack: _Latent
+    kind = "latent"
 
     @staticmethod
     def blank(facts: dict[str, Any], points: Tensor) -> Stack:

@@ -19,11 +19,12 @@ from gpnb.arrays import FloatArray, Seed, as_floats
 from gpnb.deep.layers import Layer, standard_divergence
 from gpnb.deep.stack import Stack, seeded, train
 from gpnb.deep.trained import Trained, check_sizes, spread_rows, standard_scaling, training_verdict
-from gpnb.gp.checks import pull_warnings
+from gpnb.gp.checks import check_pulls
 from gpnb.gp.data import Data, checked_data, column_names
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import RBF
-from gpnb.gp.prior import GP
-from gpnb.results import Prediction, Verdict
+from gpnb.results import Prediction
+from gpnb.verdicts import Finding, Verdict, note, warning
 
 BATCH = 512
 WIDTH, FEATURES = 32, 8
@@ -94,6 +95,7 @@ class WarpedPosterior(Trained):
     """The result of `DeepKernel.fit` and `DeepGP.fit`. It predicts a mixture, over where the warp may lead."""
 
     stack: _Warped
+    kind = "deep"
 
     @staticmethod
     def blank(facts: dict[str, Any], points: Tensor) -> Stack:
@@ -146,7 +148,7 @@ class _WarpedPrior:
         arrays = {"x_scaling": standard_scaling(data.x), "y_scaling": standard_scaling(data.y)}
         (x_centre, x_width), (centre, width) = arrays.values()
         scaled = torch.tensor((data.x - x_centre) / x_width)
-        targets = torch.tensor(np.column_stack([(data.y - centre) / width, data.errors / width**2]))
+        targets = torch.tensor(np.column_stack([(data.y - centre) / width, data.variances / width**2]))
         facts = {"kind": self.kind, "inputs": inputs, "input_names": column_names(x), "rows": len(data)}
         with seeded(rng):
             # From too long a length scale, training would take fine structure for scatter, and stay there.
@@ -163,23 +165,27 @@ class _WarpedPrior:
             facts["complete"] = train(stack, scaled, targets, torch.ones_like(targets[:, 0]), steps, BATCH, progress)
         posterior = WarpedPosterior(stack, facts, arrays, training_verdict(bool(facts["complete"]), data.dropped))
         some = data.take(np.arange(0, len(data), 1 + len(data) // 5000))
-        return replace(posterior, checks=posterior.checks + _checks(some, posterior.predict(some.x), x_width))
+        return replace(posterior, checks=posterior.checks + Verdict(_checks(some, posterior.predict(some.x), x_width)))
 
 
-def _checks(data: Data, fitted: Prediction, widths: FloatArray) -> Verdict:
-    scatter = np.sqrt(fitted.std_observed**2 + data.errors)
+def _checks(data: Data, fitted: Prediction, widths: FloatArray) -> Iterator[Finding]:
+    scatter = np.sqrt(fitted.std_observed**2 + data.variances)
     pulls = (data.y - fitted.mean) / scatter
-    warnings = [text.replace("leave-one-out ", "") for text in pull_warnings(pulls)]
+    yield from check_pulls(pulls, "pulls")
     neighbours = KDTree(data.x / widths).query(data.x / widths, 2)[1]
     if np.mean(pulls[neighbours].prod(1)) > max(5 / len(data) ** 0.5, 0.1) * np.mean(pulls**2):
-        warnings.append("Neighbouring residuals agree, so the fit misses structure. Raise inducing, or use a plain GP.")
+        yield warning(
+            "structure_missed",
+            "Neighbouring residuals agree, so the fit misses structure. Raise inducing, or use a plain GP.",
+        )
     if fitted.std_observed.max() > 3 * np.quantile(scatter, 0.85):
         place = ", ".join(f"{value:.4g}" for value in data.x[fitted.std_observed.argmax()])
-        warnings.append(
+        yield warning(
+            "narrow_feature",
             f"Near x = ({place}) the fitted scatter is far larger than elsewhere. That suits outliers or a jump. "
-            "If it is a narrow peak, the fit has missed it: use a plain GP."
+            "If it is a narrow peak, the fit has missed it: use a plain GP.",
         )
-    return Verdict(tuple(warnings), ("These checks use the training points. Judge the model on others too.",))
+    yield note("training_points", "These checks use the training points. Judge the model on others too.")
 
 
 class DeepKernel(_WarpedPrior):

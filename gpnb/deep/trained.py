@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,10 +11,10 @@ from torch import Tensor
 
 from gpnb.arrays import FloatArray
 from gpnb.deep.stack import CHUNK, Stack
-from gpnb.files import write_archive
 from gpnb.gp.data import as_points, in_order
-from gpnb.gp.storage import FORMAT
-from gpnb.results import Result, Verdict, left_out
+from gpnb.results import Result
+from gpnb.saved import Saveable, Saved
+from gpnb.verdicts import Finding, Verdict, left_out, warning
 
 MAX_INPUTS, MAX_INDUCING = 1000, 2048
 
@@ -49,29 +48,27 @@ def spread_rows(x: Tensor, count: int) -> Tensor:
 
 
 def training_verdict(complete: bool, dropped: int) -> Verdict:
-    return Verdict(
-        ("The training was interrupted. This is the model so far.",) * (not complete),
-        left_out(dropped),
-    )
+    interrupted = warning("interrupted", "The training was interrupted. This is the model so far.")
+    return Verdict([*([] if complete else [interrupted]), *left_out(dropped)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trained(Result):
+class Trained(Result, Saveable):
     """`facts` are plain JSON. With `arrays` and the stack's own numbers, they are all that a file needs."""
 
     stack: Stack
     facts: dict[str, Any]
     arrays: dict[str, np.ndarray]
     checks: Verdict
+    kind: ClassVar[str]
 
     @staticmethod
     def blank(facts: dict[str, Any], points: Tensor) -> Stack:
         """A stack of the right shape, with these inducing points among its inputs."""
         raise NotImplementedError
 
-    @property
-    def verdict(self) -> Verdict:
-        return self.checks
+    def _findings(self) -> Iterator[Finding]:
+        return iter(self.checks.findings)
 
     @property
     def complete(self) -> bool:
@@ -84,18 +81,13 @@ class Trained(Result):
     def _chunks(self, x: FloatArray, size: int = CHUNK) -> Iterator[Tensor]:
         return iter(torch.tensor(x, dtype=self.stack.head.mean.dtype).split(size))
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Writes the model, for `gpnb.load`."""
+    def _saved(self) -> Saved:
         numbers = {f"stack.{name}": value.numpy(force=True) for name, value in self.stack.state_dict().items()}
-        description = {
-            "stack": type(self).__name__,
-            "facts": self.facts,
-            "verdict": [self.checks.warnings, self.checks.notes],
-        }
-        write_archive(path, "model", FORMAT, description, self.arrays | numbers)
+        return Saved(self.kind, {"facts": self.facts, "verdict": self.checks.as_json()}, self.arrays | numbers)
 
     @classmethod
-    def restored(cls, description: dict[str, Any], arrays: dict[str, FloatArray]) -> "Trained":
+    def restored(cls, file: Saved) -> "Trained":
+        description, arrays = file.description, file.arrays
         numbers = {
             name.removeprefix("stack."): torch.tensor(a) for name, a in arrays.items() if name.startswith("stack.")
         }
@@ -103,5 +95,5 @@ class Trained(Result):
         with torch.random.fork_rng(devices=[]):
             stack = cls.blank(description["facts"], numbers["head.mean"].new_zeros(shape))
         stack.load_state_dict(numbers)
-        own = {name: a for name, a in arrays.items() if not name.startswith("stack.") and name != "model"}
-        return cls(stack.requires_grad_(False), description["facts"], own, Verdict(*map(tuple, description["verdict"])))
+        own = {name: a for name, a in arrays.items() if not name.startswith("stack.")}
+        return cls(stack.requires_grad_(False), description["facts"], own, Verdict.from_json(description["verdict"]))

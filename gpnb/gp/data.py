@@ -1,6 +1,7 @@
 """Checked training data."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,24 +39,29 @@ def in_order(x: Any, names: tuple[str, ...]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Points `x` (n, d), values `y` (n,), and `errors`: their variances (n,) or their covariance (n, n).
+    """Points `x` (n, d), values `y` (n,), and the `variances` (n,) of their given errors.
 
-    `dropped` counts the rows that were left out because of a NaN. The columns of `nuisance` enter y with unknown
-    coefficients, but are no part of the function.
+    If the errors are correlated, those are the diagonal of `covariance`. `dropped` counts the rows that were left out
+    because of a NaN. Each of the `nuisance` columns enters y with an unknown coefficient, but is no part of the
+    function.
     """
 
     x: FloatArray
     y: FloatArray
-    errors: FloatArray
+    variances: FloatArray
     dropped: int = 0
-    nuisance: FloatArray | None = None
+    nuisance: Mapping[str, FloatArray] = field(default_factory=dict)
+    covariance: FloatArray | None = None
+
+    @classmethod
+    def of(cls, x: FloatArray, y: FloatArray, errors: FloatArray, dropped: int = 0) -> "Data":
+        """From variances (n,) or a covariance (n, n)."""
+        if errors.ndim == 1:
+            return cls(x, y, errors, dropped)
+        return cls(x, y, np.diagonal(errors), dropped, covariance=errors)
 
     def __len__(self) -> int:
         return len(self.y)
-
-    @property
-    def variances(self) -> FloatArray:
-        return self.errors if self.errors.ndim == 1 else np.diagonal(self.errors)
 
     @cached_property
     def order(self) -> IntArray | slice:
@@ -64,14 +70,9 @@ class Data:
         return slice(None) if np.all(first[1:] >= first[:-1]) else np.argsort(first, kind="stable")
 
     def take(self, rows: IntArray) -> "Data":
-        errors = self.errors[rows] if self.errors.ndim == 1 else self.errors[np.ix_(rows, rows)]
-        return replace(
-            self,
-            x=self.x[rows],
-            y=self.y[rows],
-            errors=errors,
-            nuisance=None if self.nuisance is None else self.nuisance[rows],
-        )
+        nuisance = {name: column[rows] for name, column in self.nuisance.items()}
+        covariance = None if self.covariance is None else self.covariance[np.ix_(rows, rows)]
+        return Data(self.x[rows], self.y[rows], self.variances[rows], self.dropped, nuisance, covariance)
 
 
 def checked_data(x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, ycov: ArrayLike | None = None) -> Data:
@@ -83,7 +84,7 @@ def checked_data(x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, ycov
     if yerr is not None and ycov is not None:
         raise ValueError("Give yerr or ycov, not both: add yerr² to the diagonal of ycov.")
     errors = _variances(yerr, len(values)) if ycov is None else _covariance(ycov, len(values))
-    data = Data(points, values, errors)
+    data = Data.of(points, values, errors)
     for name, array in ("x", points), ("y", values), ("The error", data.variances):
         if np.isinf(array).any():
             raise ValueError(f"{name} is infinite in row {np.argwhere(np.isinf(array))[0, 0]}. Use NaN to skip a row.")
@@ -92,9 +93,11 @@ def checked_data(x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, ycov
         raise ValueError("There are no data: " + ("every row holds a NaN." if len(values) else "y is empty."))
     if missing.any():
         data = replace(data.take(np.flatnonzero(~missing)), dropped=int(missing.sum()))
-    if data.errors.ndim == 2:
-        _check_covariance(data.errors)
-    return Data(read_only(data.x), read_only(data.y), read_only(data.errors), data.dropped)
+    if data.covariance is not None:
+        _check_covariance(read_only(data.covariance))
+    for array in data.x, data.y, data.variances:
+        read_only(array)
+    return data
 
 
 def _column(values: ArrayLike, name: str) -> FloatArray:

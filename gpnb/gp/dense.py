@@ -44,7 +44,10 @@ class DenseSolver(ExactSolver):
         for rows, strip in self._lower_strips(self._tensors):
             covariance[rows, : rows.stop] = strip
         diagonal = covariance.diagonal()
-        (diagonal if data.errors.ndim == 1 else covariance).add_(self._device.tensor(data.errors))
+        if data.covariance is None:
+            diagonal.add_(self._device.tensor(data.variances))
+        else:
+            covariance.add_(self._device.tensor(data.covariance))
         diagonal.add_(self._tensors["noise"] ** 2).mul_(1 + jitter)
         self._factor, failed = torch.linalg.cholesky_ex(covariance)
         pivots = self._factor.diagonal().numpy(force=True) ** 2
@@ -95,17 +98,21 @@ class DenseSolver(ExactSolver):
 
     def gradient(self, space: SearchSpace, u: FloatArray) -> FloatArray:
         """½ tr((ααᵀ − C⁻¹) dC): autograd sees only the kernel, strip by strip, never the factorisation."""
-        weights = self._device.tensor(np.column_stack([self._weights[:, 0], self._weights[:, 1:] @ self.spread]))
-        pull = torch.cholesky_inverse(self._factor).T.addmm_(weights, weights.T, beta=-1)
+        weights = self._device.tensor(
+            np.column_stack([self._weights[:, 0], self._weights[:, 1:] @ self._coefficient_root])
+        )
+        sensitivity = torch.cholesky_inverse(self._factor).T.addmm_(weights, weights.T, beta=-1)
         slopes = {name: np.zeros_like(self.values[name]) for name in space.names}
-        slopes["noise"] = self.values["noise"] * float(pull.trace())
+        slopes["noise"] = self.values["noise"] * float(sensitivity.trace())
         free = {name: self._tensors[name].detach().requires_grad_() for name in space.names if name != "noise"}
         if free:
             with torch.enable_grad():
                 for rows, strip in self._lower_strips({**self._tensors, **free}):
                     # Left of its diagonal block, a strip also stands for its mirror image.
-                    pull[rows, rows] *= 0.5
-                    parts = torch.autograd.grad(strip, list(free.values()), pull[rows, : rows.stop], allow_unused=True)
+                    sensitivity[rows, rows] *= 0.5
+                    parts = torch.autograd.grad(
+                        strip, list(free.values()), sensitivity[rows, : rows.stop], allow_unused=True
+                    )
                     for name, part in zip(free, parts, strict=True):
                         slopes[name] += 0 if part is None else part.numpy(force=True)
         return space.chain_rule(slopes, u)

@@ -40,7 +40,7 @@ class Fit:
 
 def solver_type(problem: Problem) -> type[ExactSolver]:
     data = problem.data
-    if data.x.shape[1] == 1 and data.errors.ndim == 1 and is_markov(problem.kernel):
+    if data.x.shape[1] == 1 and data.covariance is None and is_markov(problem.kernel):
         return StateSpaceSolver
     check_memory(
         len(data),

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import gpytorch
+import lazy_loader
 import torch
 from torch import Tensor
 
 from gpnb.gp.kernel import Leaf, Pairs, hyperparameter
 from gpnb.gp.parameters import Fixed, Role, Setting, plain
+
+gpytorch = lazy_loader.load("gpytorch")  # it takes a second, and most models do without
 
 _ROLES = {"lengthscale": Role.LENGTH, "period_length": Role.PERIOD, "outputscale": Role.VARIANCE}
 

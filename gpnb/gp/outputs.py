@@ -5,8 +5,7 @@ B = WWᵀ + diag(own²): each output has `rank` loadings on shared patterns, of 
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
-from os import PathLike
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,20 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gpnb.arrays import FloatArray, read_only
-from gpnb.files import write_archive
-from gpnb.gp import fitting, storage
+from gpnb.gp import fitting
 from gpnb.gp.checks import check_data
 from gpnb.gp.data import Data, as_points, checked_data, column_names, in_order
+from gpnb.gp.descriptions import arrays_of, describe, rebuild
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Kernel, Leaf, Pairs, Product
+from gpnb.gp.model import Supplied
 from gpnb.gp.parameters import Fixed, Role, Values
-from gpnb.gp.prior import GP
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.solver import ExactSolver, Problem
-from gpnb.results import Prediction, Result, Verdict
+from gpnb.results import Prediction, Result
+from gpnb.saved import Saveable, Saved
+from gpnb.verdicts import Finding
 
 MAX_OUTPUTS = 64
 #: The hyperparameters are fitted to at most this many points.
@@ -66,11 +68,16 @@ def _problem(kernel: Kernel, data: Data, outputs: int, rank: int) -> Problem:
     inputs = tuple(range(data.x.shape[1] - 1))
     shape = _without_size(kernel).map_leaves(lambda leaf: replace(leaf, inputs=leaf.inputs or inputs))
     coupled = Product((shape, _Coupling(outputs, rank, inputs=[len(inputs)])))
-    return Problem(coupled, data, False, trend=lambda x: np.eye(outputs)[x[:, -1].astype(int)])
+    means = {f"mean {output}": partial(_is_output, output) for output in range(outputs)}
+    return Problem(coupled, data, False, terms=means)
+
+
+def _is_output(output: int, x: FloatArray) -> FloatArray:
+    return np.where(x[:, -1] == output, 1.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class JointPosterior(Result):
+class JointPosterior(Result, Saveable):
     """The result of `MultiOutputGP.fit`. `scaling` has rows of each output's centre, size, and fitted scatter."""
 
     kernel: Kernel
@@ -110,8 +117,7 @@ class JointPosterior(Result):
     def pulls(self) -> FloatArray:
         return read_only(self.solver.pulls())
 
-    @property
-    def verdict(self) -> Verdict:
+    def _findings(self) -> Iterator[Finding]:
         return check_data(self.solver, self.pulls)
 
     def _rows(self) -> Iterator[tuple[str, str]]:
@@ -122,24 +128,20 @@ class JointPosterior(Result):
         pairs = self.correlations.to_numpy()[np.triu_indices(len(self.outputs), 1)]
         yield "correlations", f"{pairs.min():.2f} to {pairs.max():.2f}"
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Writes the model, for `gpnb.load`."""
+    def _saved(self) -> Saved:
         data = self.solver.problem.data
-        description = {"kernel": storage.describe(self.kernel), "outputs": self.outputs, "dropped": data.dropped}
-        description["input_names"] = self.input_names
-        arrays = {"x": data.x, "y": data.y, "errors": data.errors, "scaling": self.scaling}
-        write_archive(
-            path, "model", storage.FORMAT, description | {"values": storage.listed(self.solver.values)}, arrays
-        )
+        description = {"kernel": describe(self.kernel), "outputs": self.outputs, "values": self.solver.values}
+        arrays = {"x": data.x, "y": data.y, "errors": data.variances, "scaling": self.scaling}
+        return Saved("outputs", description | {"dropped": data.dropped, "input_names": self.input_names}, arrays)
 
-    @classmethod
-    def restored(cls, description: dict[str, Any], arrays: dict[str, FloatArray], kernel: Kernel) -> "JointPosterior":
-        outputs, values = description["outputs"], storage.arrays_of(description["values"])
-        data = Data(arrays["x"], arrays["y"], arrays["errors"], description["dropped"])
-        problem = _problem(kernel, data, len(outputs), len(values["loadings"]) // len(outputs))
-        return cls(
-            kernel, outputs, arrays["scaling"], fitting.solve(problem, values), tuple(description["input_names"])
-        )
+
+def restore_outputs(file: Saved, supplied: Supplied) -> JointPosterior:
+    """The posterior in a file."""
+    saved, arrays = file.description, file.arrays
+    kernel, outputs, values = rebuild(saved["kernel"], supplied.kernels), saved["outputs"], arrays_of(saved["values"])
+    data = Data(arrays["x"], arrays["y"], arrays["errors"], saved["dropped"])
+    solver = fitting.solve(_problem(kernel, data, len(outputs), len(values["loadings"]) // len(outputs)), values)
+    return JointPosterior(kernel, outputs, arrays["scaling"], solver, tuple(saved["input_names"]))
 
 
 @dataclass(frozen=True)
@@ -169,12 +171,12 @@ class MultiOutputGP:
         # Each output alone gives its scatter, and together they give a start.
         groups = pd.Series(data.y).groupby(owner)
         centres, sizes = groups.mean().to_numpy(), groups.std(ddof=0).replace(0, 1).to_numpy()
-        data = replace(data, y=(data.y - centres[owner]) / sizes[owner], errors=data.errors / sizes[owner] ** 2)
+        data = replace(data, y=(data.y - centres[owner]) / sizes[owner], variances=data.variances / sizes[owner] ** 2)
         parts = [replace(part := data.take(np.flatnonzero(owner == i)), x=part.x[:, :-1]) for i in range(len(labels))]
         alone = [GP(self.kernel).fit_checked(part) for part in parts]
         noises = np.array([fit.solver.values["noise"] for fit in alone])
         data, scaling = (
-            replace(data, errors=data.errors + noises[owner] ** 2),
+            replace(data, variances=data.variances + noises[owner] ** 2),
             np.array([centres, sizes, sizes * noises]),
         )
         powers, patterns = np.linalg.eigh(

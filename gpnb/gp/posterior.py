@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from os import PathLike
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +15,14 @@ from gpnb.gp import quadrature, uncertainty
 from gpnb.gp.checks import check_data, check_fit, check_length_scales
 from gpnb.gp.data import Data, as_points, in_order
 from gpnb.gp.dense import DenseSolver
+from gpnb.gp.descriptions import describe
 from gpnb.gp.fitting import Fit
 from gpnb.gp.matrices import check_memory
+from gpnb.gp.model import Model
 from gpnb.gp.solver import ExactSolver, Solver
-from gpnb.results import Estimate, Prediction, Result, Verdict, rounded
-
-if TYPE_CHECKING:
-    from gpnb.gp.prior import Prior
+from gpnb.results import Estimate, Prediction, Result, rounded
+from gpnb.saved import Saveable, Saved
+from gpnb.verdicts import Finding
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,10 +72,10 @@ class Predictive(ABC):
         return quadrature.integrate(self.weighted_sums, low, high, int(inside), self.max_nodes)
 
 
-class Conditioned(Predictive, Result):
+class Conditioned(Predictive, Result, Saveable):
     """What exact and sparse posteriors have in common."""
 
-    prior: "Prior"
+    prior: Model
     solver: Solver
     #: The columns of x, if it was a DataFrame.
     input_names: tuple[str, ...]
@@ -134,18 +134,24 @@ class Conditioned(Predictive, Result):
         points = self._points(x)
         return self.solver.sample(points, size, np.random.default_rng(rng)) + self.prior.known_mean(points)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Writes the model, for `gpnb.load`."""
-        from gpnb.gp.storage import save  # storage builds posteriors, so it imports this module
-
-        save(self, path)
+    def _with_model(self, kind: str, description: dict[str, Any], arrays: dict[str, Any]) -> Saved:
+        """A file's own parts, and those that `Model.restored` needs."""
+        model, values = self.prior, self.solver.values
+        shared = {
+            "kernel": describe(model.kernel),
+            "mean": "function" if callable(model.mean) else model.mean,
+            "noise": describe(model.noise),
+            "values": values,
+            "input_names": self.input_names,
+        }
+        return Saved(kind, shared | description, arrays | model.probes(self.support, values) | {"x": self.support})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Conditioned):
     """The result of `GP.condition` or `GP.fit`. `data` holds the rows that were used."""
 
-    prior: "Prior"
+    prior: Model
     data: Data
     solver: ExactSolver
     fit: Fit | None = None
@@ -182,10 +188,26 @@ class Posterior(Conditioned):
         """Leave-one-out pulls of the rows in `data`: standard normal if the model is right."""
         return read_only(self.solver.pulls())
 
-    @cached_property
-    def verdict(self) -> Verdict:  # type: ignore[override]
-        verdict = Verdict() if self.fit is None else check_fit(self.fit, self.data.variances)
-        return verdict + check_length_scales(self.solver, self.prior.parameters) + check_data(self.solver, self.pulls)
+    def _findings(self) -> Iterator[Finding]:
+        if self.fit:
+            yield from check_fit(self.fit, self.data.variances)
+        yield from check_length_scales(self.solver, self.prior.parameters)
+        yield from check_data(self.solver, self.pulls)
+
+    def describe_fit(self) -> dict[str, Any]:
+        """The hyperparameters and the optima that were found, for a file."""
+        optima = self.fit and [
+            {"values": self.fit.space.values(o.u), "log_likelihood": o.log_likelihood, "converged": o.converged}
+            for o in self.fit.optima
+        ]
+        return {"values": self.solver.values, "optima": optima}
+
+    def _saved(self) -> Saved:
+        data = self.data
+        if data.nuisance or self.prior.terms:
+            raise ValueError("This posterior has steps, groups or a covariate. Save the drift that it belongs to.")
+        arrays = {"y": data.y, "errors": data.variances if data.covariance is None else data.covariance}
+        return self._with_model("exact", self.describe_fit() | {"dropped": data.dropped}, arrays)
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "points", str(len(self.data))

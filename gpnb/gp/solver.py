@@ -6,10 +6,10 @@ An unknown mean and the coefficients of other basis functions have flat priors, 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from gpnb.gp.kernel import Kernel
 from gpnb.gp.matrices import check_memory, draw
 from gpnb.gp.parameters import Values
 from gpnb.gp.search_space import SearchSpace
+from gpnb.results import Estimate
 
+Terms: TypeAlias = Mapping[str, Callable[[FloatArray], FloatArray]]
 # Added to the diagonal of C, in turn, until it can be factorised. Relative, so that units play no part.
 JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6)
 
@@ -29,25 +31,29 @@ JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6)
 class Problem:
     """A kernel and data, from whose y any known mean has been subtracted.
 
-    `trend` gives columns of further basis functions, whose coefficients are unknown.
+    `terms` are further basis functions of x, by name, whose coefficients are unknown.
     """
 
     kernel: Kernel
     data: Data
     unknown_mean: bool
     device: Device = CPU
-    trend: Callable[[FloatArray], FloatArray] | None = None
+    terms: Terms = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        """Of all unknown coefficients: the mean's, the terms', and those of the data's nuisance columns."""
+        return [*(["mean"] if self.unknown_mean else []), *self.terms, *self.data.nuisance]
 
     def basis(self, x: FloatArray) -> FloatArray:
-        """The functions with unknown coefficients, at x: a constant for an unknown mean, then the trend."""
+        """The functions with unknown coefficients, at x: a constant for an unknown mean, then the terms."""
         constant = np.ones((len(x), int(self.unknown_mean)))
-        return constant if self.trend is None else np.hstack([constant, self.trend(x)])
+        return np.column_stack([constant, *(term(x) for term in self.terms.values())])
 
     @cached_property
     def columns(self) -> FloatArray:
-        """The y values, the basis, and any nuisance columns."""
-        nuisance = [] if self.data.nuisance is None else [self.data.nuisance]
-        return np.column_stack([self.data.y - self.offset, self.basis(self.data.x), *nuisance])
+        """The y values, and then one column for each of `names`."""
+        return np.column_stack([self.data.y - self.offset, self.basis(self.data.x), *self.data.nuisance.values()])
 
     @cached_property
     def offset(self) -> float:
@@ -93,15 +99,15 @@ class ExactSolver(Solver):
         log_determinant, white = factorised
         self._white_y, self._white_basis = white[:, 0], white[:, 1:]
         #: The basis functions' coefficients, and a root of their covariance.
-        self.coefficients, self.spread = np.zeros(0), np.zeros((0, 0))
+        self._coefficients, self._coefficient_root = np.zeros(0), np.zeros((0, 0))
         if white.shape[1] > 1:
             products = white.T @ white
             sizes = np.sqrt(np.diagonal(products)[1:]) + 1e-150
             precisions, axes = np.linalg.eigh(products[1:, 1:] / sizes / sizes[:, None])
             known = precisions > 1e-12  # a subset of the data may lack a group
-            self.spread = axes[:, known] / np.sqrt(precisions[known]) / sizes[:, None]
-            self.coefficients = self.spread @ (products[0, 1:] @ self.spread)
-            self._white_y = self._white_y - self._white_basis @ self.coefficients
+            self._coefficient_root = axes[:, known] / np.sqrt(precisions[known]) / sizes[:, None]
+            self._coefficients = self._coefficient_root @ (products[0, 1:] @ self._coefficient_root)
+            self._white_y = self._white_y - self._white_basis @ self._coefficients
             log_determinant += np.log(precisions[known] / (2 * np.pi)).sum() + 2 * np.log(sizes[sizes > 1e-149]).sum()
         chi2 = self._white_y @ self._white_y
         self.log_likelihood = -0.5 * float(chi2 + log_determinant + len(white) * np.log(2 * np.pi))
@@ -138,19 +144,29 @@ class ExactSolver(Solver):
     def information(self, space: SearchSpace, u: FloatArray) -> FloatArray:
         """A cheap, positive semi-definite stand-in for −d² log L / du²."""
 
+    def coefficient(self, name: str) -> Estimate:
+        """That of a term or a nuisance column."""
+        place = self.problem.names.index(name)
+        return Estimate(float(self._coefficients[place]), float(np.linalg.norm(self._coefficient_root[place])))
+
+    @property
+    def fixes_all_coefficients(self) -> bool:
+        """False if the data cannot tell some terms from each other."""
+        return self._coefficient_root.shape[1] == len(self._coefficients)
+
     @cached_property
     def _weights(self) -> FloatArray:
         """Columns α = C⁻¹ (y − mean), and C⁻¹ times each basis function."""
         columns = self.problem.columns.copy()
-        columns[:, 0] -= columns[:, 1:] @ self.coefficients
+        columns[:, 0] -= columns[:, 1:] @ self._coefficients
         return self._solve(columns)
 
     def _with_mean(self, explained: FloatArray, basis: FloatArray) -> tuple[FloatArray, FloatArray]:
         """From K(x, data) `_weights`: the posterior mean, and a root of the covariance that the coefficients add."""
-        mean = explained[:, 0] + basis @ self.coefficients[: basis.shape[1]]
+        mean = explained[:, 0] + basis @ self._coefficients[: basis.shape[1]]
         if self.problem.unknown_mean:
             mean += self.problem.offset * basis[:, 0]
-        return mean, basis @ self.spread[: basis.shape[1]] - explained[:, 1:] @ self.spread
+        return mean, basis @ self._coefficient_root[: basis.shape[1]] - explained[:, 1:] @ self._coefficient_root
 
     def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         explained, variance = self._condition(x)
@@ -166,7 +182,7 @@ class ExactSolver(Solver):
 
     def _beyond_basis(self, columns: FloatArray) -> FloatArray:
         """L⁻¹ columns, less what the basis functions can mimic."""
-        white, directions = self._whiten(columns), self._white_basis @ self.spread
+        white, directions = self._whiten(columns), self._white_basis @ self._coefficient_root
         return white - directions @ (directions.T @ white)
 
     def significances(self, columns: FloatArray) -> FloatArray:
@@ -188,7 +204,7 @@ class ExactSolver(Solver):
     def pulls(self) -> FloatArray:
         """Each point's distance from what all the others predict, in standard deviations (R & W, Eq. 5.12)."""
         diagonal = self._inverse_diagonal()
-        precision = diagonal - np.square(self._weights[:, 1:] @ self.spread).sum(axis=1)
+        precision = diagonal - np.square(self._weights[:, 1:] @ self._coefficient_root).sum(axis=1)
         # A point that alone fixes a coefficient cannot be predicted by the others.
         return np.where(precision > 1e-10 * diagonal, self._weights[:, 0] / np.sqrt(np.abs(precision) + 1e-300), 0.0)
 

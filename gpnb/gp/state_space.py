@@ -56,7 +56,7 @@ class StateSpaceSolver(ExactSolver):
         super().__init__(problem, values)
 
     def _factorise(self, jitter: float) -> tuple[float, FloatArray] | None:
-        self._variances = self.problem.data.errors[self._order] + self.values["noise"] ** 2
+        self._variances = self.problem.data.variances[self._order] + self.values["noise"] ** 2
         if jitter:
             self._variances += jitter * (self._variances + self._prior_variance)
         white, self._innovation, _ = self._forward(self.problem.columns)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from gpnb.analyses.drift.channels import Drifts
-from gpnb.analyses.drift.fit import Drift
+from gpnb.analyses.drift.drift import Drift
 from gpnb.analyses.drift.runs import Runs
 from gpnb.analyses.drift.windows import Window, Windows
 from gpnb.arrays import FloatArray

@@ -12,10 +12,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from gpnb.results import as_html
 from gpnb.threads import one_thread
 from gpnb.ui.lineage import check_before_drawing
 from gpnb.ui.style import WIDTH
+from gpnb.verdicts import as_html
 
 STYLE = {"description_width": "90px"}
 #: A saved notebook keeps only a reference to a widget. So an explorer is three outputs: itself, a picture and a hint.

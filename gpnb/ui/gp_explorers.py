@@ -8,15 +8,15 @@ import ipywidgets as widgets
 import numpy as np
 
 from gpnb.arrays import FloatArray
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import RBF, Matern, Periodic
 from gpnb.gp.kernel import Kernel
 from gpnb.gp.parameters import Fixed
-from gpnb.gp.prior import GP
-from gpnb.results import Verdict
 from gpnb.ui import style
 from gpnb.ui.explorer import STYLE, Explorer, button, row
 from gpnb.ui.gp_plots import plot_posterior, plot_samples
 from gpnb.ui.run import Run
+from gpnb.verdicts import Verdict
 
 _KERNELS: dict[str, Callable[..., Kernel]] = {
     "rbf": RBF,
@@ -129,8 +129,8 @@ class PosteriorExplorer(_KernelExplorer):
             if name in self.controls:
                 self.controls[name].value = np.clip(parameter.value, *_RANGES[name])
                 if not _RANGES[name][0] <= parameter.value <= _RANGES[name][1]:
-                    note = f"The fitted {name} is {parameter.value:.3g}, and the slider stops short of that."
-                    self._verdict += Verdict(notes=(note,))
+                    beyond = f"The fitted {name} is {parameter.value:.3g}, and the slider stops short of that."
+                    self._verdict += Verdict(notes=[beyond])
 
     def draw(self) -> None:
         if self.controls["point"].value - 1 != self._selected:

@@ -16,11 +16,11 @@ from matplotlib.axes import Axes
 import gpnb
 from gpnb.io.outputs import describe_input, short_hash, write_csv, write_outputs
 from gpnb.io.source import Location, locate
-from gpnb.results import Verdict
 from gpnb.ui.command import command_for
 from gpnb.ui.hints import show_error
 from gpnb.ui.lineage import Lineage, lineage_of
 from gpnb.ui.parameters import checked_parameters
+from gpnb.verdicts import Verdict
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "torch")
 
@@ -91,7 +91,7 @@ class Run:
             "versions": {"gpnb": gpnb.__version__, "python": python_version()} | {n: version(n) for n in _LIBRARIES},
             "inputs": files,
             "results": results,
-            "verdict": {"ok": verdict.ok, "messages": verdict.messages},
+            "verdict": {"ok": verdict.ok, "messages": verdict.messages, "findings": verdict.as_json()},
         }
         # The metadata tell `gpnb run` where its report belongs.
         notice = {"folder": str(folder), "sha256": write_outputs(folder, writers, record)}

@@ -6,9 +6,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gpnb.bo.study import Study
-from gpnb.results import as_html
 from gpnb.ui import style
 from gpnb.ui.explorer import STYLE, Explorer, row
+from gpnb.verdicts import as_html
 
 
 def plot_history(study: Study, label: str, ax: Axes | None = None) -> Axes:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from gpnb.arrays import FloatArray
 from gpnb.bo.acquisition import log_expected_improvement, lower_confidence_bound
-from gpnb.gp.prior import GP
+from gpnb.gp.exact import GP
 from gpnb.ui import style
 from gpnb.ui.explorer import STYLE, Explorer, button, row
 from gpnb.ui.gp_plots import plot_posterior

@@ -11,10 +11,11 @@ import pandas as pd
 
 from gpnb.bo.history import Evaluation
 from gpnb.bo.optimizer import Optimizer
-from gpnb.results import Estimate, as_html, rounded
+from gpnb.results import Estimate, rounded
 from gpnb.ui import style
 from gpnb.ui.explorer import STYLE, Explorer, button, row
 from gpnb.ui.search_plots import plot_history
+from gpnb.verdicts import as_html
 
 #: A second click within this many seconds of the panel's answer to the first belongs to a double click.
 DOUBLE_CLICK = 0.6

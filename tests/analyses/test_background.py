@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from iminuit import Minuit
 from iminuit.cost import ExtendedBinnedNLL
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,8 +10,7 @@ import gpnb
 from gpnb.analyses.spectra.background import talk_gp
 from gpnb.analyses.spectra.bump_fit import BumpFit
 from gpnb.analyses.spectra.signals import gaussian, signals_for
-from gpnb.analyses.spectra.simulator import DIJET_EDGES as EDGES
-from gpnb.analyses.spectra.simulator import SQRT_S, dijet_background
+from gpnb.analyses.spectra.simulator import DIJET_EDGES as EDGES, SQRT_S, dijet_background
 from gpnb.ui.spectra import plot_search
 
 TRUTH = dijet_background()

@@ -52,7 +52,7 @@ def test_average_over_hyperparameters_matches_a_plain_grid(amplitude):
         for size in np.geomspace(3e-6, 0.03, 24):
             for noise in np.linspace(4e-5, 7e-4, 9):
                 post, free_level = (
-                    gpnb.GP(gpnb.Matern(1.5, length, size), mean, noise).condition(data.x, data.y, data.errors**0.5)
+                    gpnb.GP(gpnb.Matern(1.5, length, size), mean, noise).condition(data.x, data.y, data.variances**0.5)
                     for mean in (1.0, None)
                 )
                 prior = size / (1 + (shortest / length) ** 2) / (1 + (length / longest) ** 2)

@@ -10,7 +10,7 @@ import gpnb
 from gpnb.analyses.drift.channels import Drifts
 from gpnb.analyses.drift.simulator import START, simulate_drift
 from gpnb.analyses.scan.detector import Detector
-from gpnb.results import Verdict
+from gpnb.verdicts import Verdict, warning
 
 TOY = simulate_drift(rng=1)
 HOURS = (TOY.time - START) / 3600
@@ -130,7 +130,7 @@ def test_a_covariate_bridges_a_gap_only_if_it_was_logged_there(tmp_path):
     peak, gap = np.random.default_rng(0).normal(truth[measured], 5), START + 138 * 3600
     logged = gpnb.fit_drift(TOY.time, peak, 5, covariate=(TOY.true_time, temperature))
     sampled = gpnb.fit_drift(TOY.time, peak, 5, covariate=temperature[measured])
-    assert logged.posterior.solver.coefficients[0] == pytest.approx(0.004, rel=0.05)
+    assert logged.posterior.solver.coefficient("covariate").value == pytest.approx(0.004, rel=0.05)
     assert logged.correction(gap).std < 0.1 * sampled.correction(gap).std
     assert max(np.abs(pulls(drift, truth)).max() for drift in (logged, sampled)) < 4
     logged.save(tmp_path / "drift")
@@ -253,7 +253,7 @@ def test_stuck_and_rounded_values(clean):
 def test_a_covariate_that_jumps_about(tmp_path):
     rate = np.random.default_rng(0).normal(20, 1, len(HOURS))
     drift = gpnb.fit_drift(TOY.time, TOY.peak * (1 + 0.005 * (rate - 20)), TOY.peak_err, covariate=rate)
-    assert drift.posterior.solver.coefficients[0] == pytest.approx(-0.005, rel=0.05)
+    assert drift.posterior.solver.coefficient("covariate").value == pytest.approx(-0.005, rel=0.05)
     drift.save(tmp_path / "drift")
     assert gpnb.load_drift(tmp_path / "drift").correction(TOY.time).std.max() < 1e-3
 
@@ -268,21 +268,16 @@ def test_what_cannot_be_known_is_refused(clean):
 
 
 def test_each_channel_keeps_its_own_warning_and_note(clean):
-    def saying(*messages):
-        return SimpleNamespace(verdict=Verdict(messages[:1], messages[1:]), outliers=clean.outliers)
+    def saying(code, width, *notes):
+        verdict = Verdict([warning(code, f"The pulls have a width of {width}.")], notes)
+        return SimpleNamespace(verdict=verdict, outliers=clean.outliers)
 
-    width = "The pulls have a width of {}, so the band is too {}.".format
-    channels = {
-        "a": saying(width(0.5, "wide")),
-        "b": saying(width(2, "narrow"), "A step."),
-        "c": saying(width(3, "narrow")),
-    }
-    verdict = Drifts(channels, {}).verdict
-    assert verdict.warnings == (
-        f"a: {width(0.5, 'wide')}",
-        f"b: {width(2, 'narrow')} Likewise in c, with other numbers.",
-    )
-    assert verdict.notes == ("b: A step.",)
+    channels = {"a": saying("too_narrow", 0.5), "b": saying("too_wide", 2, "A step."), "c": saying("too_wide", 3)}
+    assert Drifts(channels, {}).verdict.messages == [
+        "a: The pulls have a width of 0.5.",
+        "b: The pulls have a width of 2. Likewise in c, with other numbers.",
+        "b: A step.",
+    ]
 
 
 def test_errors_go_with_the_channel_of_their_name():

@@ -3,8 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from iminuit import Minuit
 from iminuit.cost import ExtendedBinnedNLL
 from numpy.testing import assert_allclose

@@ -7,8 +7,7 @@ import pytest
 import torch
 from iminuit import Minuit
 from numpy.testing import assert_allclose
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process import kernels as sk
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels as sk
 
 import gpnb
 from gpnb.gp.fitting import solve

@@ -56,7 +56,7 @@ def test_newer_damaged_and_pickled_files_are_refused(tmp_path):
     np.savez(tmp_path / "pickled.npz", model=np.array([print], dtype=object))
     (tmp_path / "text.npz").write_text("time,peak")
     for name in "pickled.npz", "text.npz":
-        with pytest.raises(ValueError, match="not a model file"):
+        with pytest.raises(ValueError, match="not saved by gpnb"):
             gpnb.load(tmp_path / name)
 
 

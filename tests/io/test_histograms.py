@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 import uproot
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpnb

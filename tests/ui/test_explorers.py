@@ -11,7 +11,6 @@ from gpnb.analyses.examples.events import simulate_patterns
 from gpnb.analyses.scan.detector import Detector
 from gpnb.analyses.spectra.simulator import DIJET_EDGES, dijet_background
 from gpnb.io.samples import notebook_path
-from gpnb.results import as_html
 from gpnb.ui.classification import CutExplorer
 from gpnb.ui.deep import PatternExplorer
 from gpnb.ui.drift import WindowExplorer
@@ -23,6 +22,7 @@ from gpnb.ui.spectra import SignalExplorer
 from gpnb.ui.stepper import Stepper
 from gpnb.ui.surrogates import InducingExplorer, SliceExplorer
 from gpnb.ui.unfolding import SmearingExplorer
+from gpnb.verdicts import as_html
 
 RUN = Run("01_gp_intro", {"kernel": "rbf", "lengthscale": 1.0, "amplitude": 1.0, "noise": 0.1, "data": "a $x$ <b>.csv"})
 X = np.linspace(0.5, 9.5, 12)

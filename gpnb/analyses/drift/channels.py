@@ -1,18 +1,18 @@
 """The drifts of many channels that were measured together."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-from gpnb.analyses.drift.fit import Drift, fit_drift
+from gpnb.analyses.drift.drift import Drift
+from gpnb.analyses.drift.fit import fit_drift
 from gpnb.io.table import partners
 from gpnb.progress import progress_bar
-from gpnb.results import Result, Verdict
+from gpnb.results import Result
+from gpnb.verdicts import Finding, Verdict, warning
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,27 +46,27 @@ class Drifts(Result):
             row["time_scale_low"], row["time_scale_high"] = row.pop("time_scale_interval_hours")
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("channel")
 
-    @cached_property
-    def verdict(self) -> Verdict:  # type: ignore[override]
+    def _findings(self) -> Iterator[Finding]:
         if len(self.channels) == 1 and not self.failures:
-            return next(iter(self.channels.values())).verdict
+            yield from next(iter(self.channels.values())).verdict.findings
+            return
         flagged = defaultdict(list)
         for name, drift in self.channels.items():
             for row, time in drift.outliers["time"].items():
                 flagged[row, time].append(name)
         shared = sorted((item for item in flagged.items() if len(item[1]) > 1), key=lambda item: -len(item[1]))
-        warnings = [f"{name} could not be fitted: {reason}" for name, reason in self.failures.items()]
-        warnings += [
-            f"Row {row} ({time.round('s'):%Y-%m-%d %H:%M:%S} UTC) is an outlier in "
-            f"{', '.join(names)}. That whole measurement is suspect."
-            for (row, time), names in shared[:5]
-        ]
-        warnings += [f"{len(shared) - 5} more rows are outliers in several channels: see .outliers."] * (
-            len(shared) > 5
-        )
-        verdicts = {name: drift.verdict for name, drift in self.channels.items()}
-        warnings += _gathered({name: verdict.warnings for name, verdict in verdicts.items()})
-        return Verdict(tuple(warnings), tuple(_gathered({name: verdict.notes for name, verdict in verdicts.items()})))
+        for name, reason in self.failures.items():
+            yield warning("channel_failed", f"{name} could not be fitted: {reason}")
+        for (row, time), names in shared[:5]:
+            yield warning(
+                "shared_outlier",
+                f"Row {row} ({time.round('s'):%Y-%m-%d %H:%M:%S} UTC) is an outlier in {', '.join(names)}. "
+                "That whole measurement is suspect.",
+                row=row,
+            )
+        if more := len(shared[5:]):
+            yield warning("shared_outlier", f"{more} more rows are outliers in several channels: see .outliers.")
+        yield from _gathered({name: drift.verdict for name, drift in self.channels.items()})
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         for name, drift in self.channels.items():
@@ -74,16 +74,19 @@ class Drifts(Result):
             yield name, f"reference {drift.reference:.5g}, time scale {drift.time_scale:.3g} h, {found}"
 
 
-def _gathered(messages: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """Each channel's messages. Those that differ only in their numbers are spelt out for the first channel alone."""
-    alike: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name, sentences in messages.items():
-        for sentence in sentences:
-            alike[re.sub(r"[^A-Za-z]", "", sentence)][name].append(sentence)
-    for by_channel in alike.values():
-        (first, sentences), *others = by_channel.items()
-        but = ", with other numbers" if any(theirs != sentences for _, theirs in others) else ""
-        yield f"{first}: {' '.join(sentences)}" + (f" Likewise in {', '.join(dict(others))}{but}." if others else "")
+def _gathered(verdicts: Mapping[str, Verdict]) -> Iterator[Finding]:
+    """Each channel's findings. Those of one code are spelt out for the first channel alone."""
+    by_code: dict[str, dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
+    for name, verdict in verdicts.items():
+        for finding in verdict.findings:
+            by_code[finding.code][name].append(finding)
+    for by_channel in by_code.values():
+        (first, findings), *others = by_channel.items()
+        sentence = f"{first}: {' '.join(map(str, findings))}"
+        if others:
+            but = "" if all(theirs == findings for _, theirs in others) else ", with other numbers"
+            sentence += f" Likewise in {', '.join(dict(others))}{but}."
+        yield replace(findings[0], sentence=sentence)
 
 
 def fit_drifts(time: Any, peaks: Any, peak_errs: Any = None, **options: Any) -> Drifts:

@@ -47,12 +47,12 @@ def working_fit(series: Series, posterior: Posterior) -> Posterior:
 class Curve(Predictive):
     """The `averaged` GP, plus two things that it takes as known: when each step came, and the covariate in gaps.
 
-    `sizes` are the coefficients of the series' steps, and then that of its covariate.
+    `sizes` are the coefficients of those terms, by name.
     """
 
     series: Series
     averaged: Averaged
-    sizes: FloatArray
+    sizes: dict[str, float]
     noise: float
 
     @property
@@ -66,29 +66,31 @@ class Curve(Predictive):
     def predict(self, time: FloatArray) -> Prediction:
         band = self.averaged.predict(time)
         variance = band.std**2
-        for step, size in zip(self.series.steps, self.sizes, strict=False):
-            variance += size**2 * step.chance_passed(time) * (1 - step.chance_passed(time))
+        for step in self.series.steps:
+            variance += self.sizes[step.name] ** 2 * step.chance_passed(time) * (1 - step.chance_passed(time))
         if self.series.covariate:
-            variance += (self.sizes[-1] * self.series.covariate.predict(time).std) ** 2
+            variance += (self.sizes["covariate"] * self.series.covariate.predict(time).std) ** 2
         return Prediction(band.mean, np.sqrt(variance), np.sqrt(variance + self.noise**2))
 
     def weighted_sums(self, x: ArrayLike, weights: ArrayLike | None) -> tuple[FloatArray, FloatArray]:
         (mean, covariance), time = self.averaged.weighted_sums(x, weights), as_points(x, 1)[:, 0]
-        for step, size in zip(self.series.steps, self.sizes, strict=False):
+        for step in self.series.steps:
             # The step falls between two of the times inside its gap, and all later ones then share it.
             chance = step.chance_passed(time)
             inside = np.flatnonzero((chance > 0) & (chance < 1))
             inside = inside[np.argsort(chance[inside])]
             columns = (np.eye(len(time)) if weights is None else np.atleast_2d(np.asarray(weights)))[:, inside]
             later, odds = columns[:, ::-1].cumsum(axis=1)[:, ::-1], np.diff(chance[inside], prepend=0)
-            covariance = covariance + size**2 * (later * odds @ later.T - np.outer(later @ odds, later @ odds))
+            covariance = covariance + self.sizes[step.name] ** 2 * (
+                later * odds @ later.T - np.outer(later @ odds, later @ odds)
+            )
         if self.series.covariate:
-            covariance = covariance + self.sizes[-1] ** 2 * self.series.covariate.weighted_sums(x, weights)[1]
+            covariance = covariance + self.sizes["covariate"] ** 2 * self.series.covariate.weighted_sums(x, weights)[1]
         return mean, covariance
 
 
 def curve_of(series: Series, posterior: Posterior, averaged: Averaged) -> Curve:
     # The corrections average to 1 only because the reference was fitted to them. Taking that 1 as known would leave
     # the reference's own error out of the band, which matters most for a stable detector.
-    sizes = posterior.solver.coefficients[: len(series.steps) + bool(series.covariate)]
+    sizes = {name: posterior.solver.coefficient(name).value for name in posterior.prior.terms}
     return Curve(series, averaged.with_unknown_mean(), sizes, float(posterior.solver.values["noise"]))

@@ -108,22 +108,20 @@ def _with_clear_step(
     # The first fit was bent by the step, and may have missed its place by a point or two.
     place = int(np.searchsorted(series.time, step.latest))
     times = series.time[max(place - 3, 0) : place + 3].tolist()
-    nearby = [replace(series, steps=(*series.steps, Step(a, b))) for a, b in pairwise(times) if a < b]
+    gaps = [Step(before, after) for before, after in pairwise(times) if before < after]
+    nearby = [replace(series, steps=(*series.steps, step)) for step in gaps if step.name not in posterior.prior.terms]
     best = max(nearby, key=lambda other: _solved(other, kernel, fit).log_likelihood)
     if best.steps != trial.steps:
         trial, fit = best, best.fit(kernel)
     solver = fit.solver
     scatter = np.sqrt(np.median(fit.data.variances) + solver.values["noise"] ** 2)
-    new = slice(len(series.steps), len(trial.steps))
-    sizes, errors = np.abs(solver.coefficients[new]), np.linalg.norm(solver.spread[new], axis=1)
-    if solver.spread.shape[1] == len(solver.coefficients) and np.all(
-        sizes > CLEAR_STEP * np.maximum(errors, scatter / 2)
-    ):
+    size = solver.coefficient(name := trial.steps[-1].name)
+    if solver.fixes_all_coefficients and abs(size.value) > CLEAR_STEP * max(size.error, scatter / 2):
         return trial, fit
     # The other end of a short plateau keeps the fit rough, and one step alone then looks unclear.
     if look_ahead and (both := _with_clear_step(trial, fit, kernel, look_ahead=False)):
-        solver = both[1].solver
-        if abs(solver.coefficients[new.start]) > CLEAR_STEP * np.linalg.norm(solver.spread[new.start]):
+        size = both[1].solver.coefficient(name)
+        if abs(size.value) > CLEAR_STEP * size.error:
             return both
     return None
 

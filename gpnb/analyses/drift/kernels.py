@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from gpnb.analyses.drift.series import Series
+from gpnb.gp.exact import GP
 from gpnb.gp.fitting import solve
 from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Kernel
 from gpnb.gp.parameters import Fixed
 from gpnb.gp.posterior import Posterior
-from gpnb.gp.prior import GP
 
 KERNELS: dict[str, Kernel] = {
     "matern12": Matern(0.5),
@@ -54,7 +54,8 @@ def compare_kernels(series: Series, folds: int = 5) -> pd.DataFrame:
             mean, variance = solve(replace(problem, data=seen), values).predict(unseen.x)
             widths.append(np.sqrt(variance + unseen.variances + values["noise"] ** 2))
             pulls.append((unseen.y - mean) / widths[-1])
-        pull, width = np.concatenate(pulls), np.concatenate(widths)
+        pull = np.concatenate(pulls)
+        width = np.concatenate(widths)
         density = -np.mean(pull**2 / 2 + np.log(np.sqrt(2 * np.pi) * width))
         rows[name] = posterior.log_likelihood, density, np.mean(np.abs(pull) < 1)
     return pd.DataFrame.from_dict(rows, orient="index", columns=["log L", "held-out log density", "held-out within 1σ"])

@@ -12,7 +12,8 @@ from gpnb.arrays import FloatArray
 from gpnb.gp.posterior import Predictive
 from gpnb.gp.quadrature import gauss_legendre
 from gpnb.io.times import datetimes
-from gpnb.results import Result, Verdict
+from gpnb.results import Result
+from gpnb.verdicts import Finding, warning
 
 MAX_RUNS = 2000
 
@@ -77,13 +78,11 @@ class Runs(Result):
         errors = np.sqrt(np.maximum(np.diagonal(self.covariance), 0))
         return pd.DataFrame(columns | {"correction": self.correction, "error": errors, "chosen": self.chosen})
 
-    @property
-    def verdict(self) -> Verdict:
+    def _findings(self) -> Iterator[Finding]:
         order = np.argsort(self.start)
-        overlapping = np.count_nonzero(self.start[order][1:] < self.stop[order][:-1] - 1)
-        return Verdict(
-            (f"{overlapping} run(s) start before the last has stopped. Are some listed twice?",) * bool(overlapping)
-        )
+        if count := np.count_nonzero(self.start[order][1:] < self.stop[order][:-1] - 1):
+            sentence = f"{count} run(s) start before the last has stopped. Are some listed twice?"
+            yield warning("runs_overlap", sentence, count=count)
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         for name, c in ("all", self.combine()), ("the best", self.combine(self.chosen)):

@@ -9,10 +9,12 @@ import numpy as np
 
 from gpnb.arrays import FloatArray, IntArray
 from gpnb.gp.data import Data
+from gpnb.gp.exact import GP
 from gpnb.gp.kernel import Kernel
 from gpnb.gp.posterior import Posterior
-from gpnb.gp.prior import GP
-from gpnb.gp.solver import Problem
+
+#: The fields of a series that have one entry per measurement.
+COLUMNS = ("rows", "time", "value", "error", "group")
 
 
 @dataclass(frozen=True, order=True)
@@ -22,18 +24,15 @@ class Step:
     earliest: float
     latest: float
 
+    @property
+    def name(self) -> str:
+        """Of its term in the model."""
+        return f"step at {self.latest}"
+
     def chance_passed(self, time: FloatArray) -> FloatArray:
         if self.earliest == self.latest:
             return (time >= self.latest).astype(np.float64)
         return np.clip((time - self.earliest) / (self.latest - self.earliest), 0, 1)
-
-
-@dataclass(frozen=True)
-class _TrendGP(GP):
-    trend: Callable[[FloatArray], FloatArray] | None = None
-
-    def problem(self, data: Data) -> Problem:
-        return replace(super().problem(data), trend=self.trend)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +57,7 @@ class Series:
         return len(self.time)
 
     def take(self, chosen: IntArray) -> "Series":
-        return replace(
-            self, **{name: getattr(self, name)[chosen] for name in ("rows", "time", "value", "error", "group")}
-        )
+        return replace(self, **{name: getattr(self, name)[chosen] for name in COLUMNS})
 
     @property
     def neutral(self) -> float:
@@ -85,33 +82,33 @@ class Series:
             return table[of.group] - of.value, of.error
         return (correction := table[of.group] / of.value), correction * of.error / of.value
 
-    def _terms(self, time: FloatArray) -> FloatArray:
-        covariate = [self.covariate.solver.predict(time[:, None])[0]] if self.covariate else []
-        return np.column_stack([step.chance_passed(time) for step in self.steps] + covariate)
-
     def prior(self, kernel: Kernel) -> GP:
-        """Steps and the covariate are terms of unknown size. They average to 0, so that the mean stays neutral."""
-        if not self.steps and self.covariate is None:
-            return GP(kernel, self.neutral)
-        average = self._terms(self.time[:: 1 + len(self) // 5000]).mean(axis=0)
-        return _TrendGP(kernel, self.neutral, trend=lambda x: self._terms(x[:, 0]) - average)
+        """Steps and the covariate are terms of unknown size."""
+        shapes: dict[str, Callable[[FloatArray], FloatArray]] = {step.name: step.chance_passed for step in self.steps}
+        if covariate := self.covariate:
+            shapes["covariate"] = lambda time: covariate.solver.predict(time[:, None])[0]
+        return GP(kernel, self.neutral, terms={name: self._centred(shape) for name, shape in shapes.items()})
+
+    def _centred(self, shape: Callable[[FloatArray], FloatArray]) -> Callable[[FloatArray], FloatArray]:
+        """A term averages to 0 over the series, so that the mean stays neutral."""
+        average = shape(self.time[:: 1 + len(self) // 5000]).mean()
+        return lambda x: shape(x[:, 0]) - average
 
     def data(self) -> Data:
         """Each group after the first has an unknown level, since its reference is itself measured."""
         correction, error = self.pointwise()
-        members = (self.group[:, None] == list(self.references)[1:]) * 1.0
-        return Data(
-            self.time[:, None], correction, error**2, nuisance=members - members.mean(axis=0) if members.size else None
-        )
+        members = {f"group {group}": self.group == group for group in list(self.references)[1:]}
+        levels = {name: is_member - is_member.mean() for name, is_member in members.items()}
+        return Data(self.time[:, None], correction, error**2, nuisance=levels)
 
     def fit(self, kernel: Kernel) -> Posterior:
         return self.prior(kernel).fit_checked(self.data())
 
     def levelled(self, posterior: Posterior) -> "Series":
         """With the groups' references moved to where this fit of it puts them."""
-        if (nuisance := posterior.data.nuisance) is None:
+        if not (levels := posterior.data.nuisance):
             return self
-        excess = nuisance @ posterior.solver.coefficients[-nuisance.shape[1] :]
+        excess = np.sum([posterior.solver.coefficient(name).value * column for name, column in levels.items()], axis=0)
         shifts = {}
         for group in self.references:
             rows, before = self.group == group, self.shifts.get(group, self.neutral)

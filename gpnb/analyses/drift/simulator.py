@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gpnb.arrays import FloatArray, Seed
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
-from gpnb.gp.prior import GP
 
 START = pd.Timestamp("2020-01-08", tz="UTC").timestamp()
 PEAK = 10_671.0

@@ -5,8 +5,8 @@ import pandas as pd
 from scipy.special import expit
 
 from gpnb.arrays import FloatArray, Seed
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
-from gpnb.gp.prior import GP
 
 
 def simulate_pulses(count: int, rng: Seed = None, kinds: int = 2) -> pd.DataFrame:

@@ -7,19 +7,18 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from gpnb.analyses.drift.drift import Drift
 from gpnb.analyses.drift.files import load_drift
-from gpnb.analyses.drift.fit import Drift
 from gpnb.arrays import FloatArray, as_floats
-from gpnb.files import read_archive, write_archive
 from gpnb.io.table import read_table
 from gpnb.io.times import unix_seconds
+from gpnb.saved import Saveable, Saved, read
 
-FORMAT = 1
 SPOTS = ("centre", "even")
 
 
 @dataclass(frozen=True, eq=False)
-class Gains:
+class Gains(Saveable):
     """What is needed to apply tuned gains.
 
     For each of `SPOTS`, `scales` is the tuned peak over the untuned one at the centre, `scale_errors` its statistical
@@ -34,15 +33,20 @@ class Gains:
     scale_errors: FloatArray
     scale_slopes: FloatArray
 
-    def save(self, path: str | PathLike[str]) -> None:
-        arrays = {entry.name: getattr(self, entry.name) for entry in fields(self)[1:]}
-        write_archive(path, "calibration", FORMAT, {"pmts": self.pmts}, arrays)
+    def _saved(self) -> Saved:
+        return Saved(
+            "gains", {"pmts": self.pmts}, {entry.name: getattr(self, entry.name) for entry in fields(self)[1:]}
+        )
+
+
+def restore_gains(file: Saved) -> Gains:
+    """The gains in a file."""
+    return Gains(tuple(file.description["pmts"]), **file.arrays)
 
 
 def load_gains(path: str | PathLike[str]) -> Gains:
     """Gains written by `tuned.save`."""
-    saved, arrays = read_archive(path, "calibration", FORMAT)
-    return Gains(tuple(saved["pmts"]), *(arrays[entry.name] for entry in fields(Gains)[1:]))
+    return restore_gains(read(path, "gains"))
 
 
 @dataclass(frozen=True, eq=False)

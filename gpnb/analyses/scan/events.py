@@ -12,7 +12,8 @@ from gpnb.analyses.scan import peak_fit
 from gpnb.analyses.scan.loss import Grid, Loss, MapLoss
 from gpnb.analyses.scan.peak_fit import PeakFits
 from gpnb.arrays import FloatArray, IntArray, Seed, as_floats
-from gpnb.results import Estimate, Result, Verdict, left_out
+from gpnb.results import Estimate, Result
+from gpnb.verdicts import Finding, Verdict, left_out, note, warning
 
 MAX_POSITIONS = 2500
 
@@ -122,29 +123,30 @@ class Scan(Result):
         digest.update(repr([self.grid.centre, [f"{end:.3g}" for end in self.untuned.windows.mean(axis=0)]]).encode())
         return digest.hexdigest()
 
-    @cached_property
-    def verdict(self) -> Verdict:  # type: ignore[override]
-        return self._check_peaks() + self.drift_verdict
-
-    def _check_peaks(self) -> Verdict:
-        notes = left_out(self.dropped)
+    def _findings(self) -> Iterator[Finding]:
+        yield from left_out(self.dropped)
+        yield from self.drift_verdict.findings
         if not (
             np.isclose(self.grid.x, self.grid.centre[0]).any() and np.isclose(self.grid.y, self.grid.centre[1]).any()
         ):
-            notes += (
+            yield note(
+                "no_centre",
                 "No position lies at the centre, so the reference is interpolated. If a row is missing, set centre.",
             )
         if self.untuned.problems:
-            return Verdict((self._describe(self.untuned.problems),), notes)
-        misfit, warnings = self.untuned.misfit, []
+            yield warning("peak_fit_failed", self._describe(self.untuned.problems))
+            return
+        misfit = self.untuned.misfit
         if misfit.max() > 0.08:
-            warnings.append(
+            yield warning(
+                "peak_not_gaussian",
                 f"The peak is not Gaussian in its fit range, most of all at {self.grid.label(int(misfit.argmax()))}. "
-                "Look at that fit, and narrow fit_range."
+                "Look at that fit, and narrow fit_range.",
             )
         if silent := [pmt for pmt, shares in zip(self.pmts, self.shares.T, strict=True) if shares.max() < 1e-3]:
-            warnings.append(f"{', '.join(silent)} see(s) no light. Leave such columns out of charge_columns.")
-        return Verdict(tuple(warnings), notes)
+            yield warning(
+                "dark_pmts", f"{', '.join(silent)} see(s) no light. Leave such columns out of charge_columns."
+            )
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "positions", f"{len(self.grid.x)} in x × {len(self.grid.y)} in y"

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpnb.analyses.drift.drift import Drift
 from gpnb.analyses.drift.files import load_drift
-from gpnb.analyses.drift.fit import Drift
 from gpnb.analyses.scan.events import Scan, scan_from_events
 from gpnb.io.source import Location, locate
 from gpnb.io.table import Table, read_table, without_unit

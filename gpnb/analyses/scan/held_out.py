@@ -9,7 +9,8 @@ import numpy as np
 from gpnb.analyses.scan.events import Scan
 from gpnb.analyses.scan.tuning import tune_gains
 from gpnb.arrays import Seed
-from gpnb.results import Result, Verdict
+from gpnb.results import Result
+from gpnb.verdicts import Finding, note
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,18 +25,16 @@ class HeldOut(Result):
     lowest: float = np.nan
     failure: str = ""
 
-    @property
-    def verdict(self) -> Verdict:
+    def _findings(self) -> Iterator[Finding]:
         """Only notes: the check is about half of the events, and the gains come from all of them."""
         if self.failure:
-            return Verdict(notes=(f"The check on unused events could not be made: {self.failure}",))
-        if self.tuned > self.untuned:
-            note = (
+            yield note("not_checked", f"The check on unused events could not be made: {self.failure}")
+        elif self.tuned > self.untuned:
+            yield note(
+                "no_gain_held_out",
                 f"Gains tuned on half of the events raise the loss of the other half, from {self.untuned:.3g} to "
-                f"{self.tuned:.3g}. Either the search stopped short, or factors of 1 are right within the errors."
+                f"{self.tuned:.3g}. Either the search stopped short, or factors of 1 are right within the errors.",
             )
-            return Verdict(notes=(note,))
-        return Verdict()
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         losses = f"untuned {self.untuned:.3g}, tuned {self.tuned:.3g}, lowest possible {self.lowest:.3g}"

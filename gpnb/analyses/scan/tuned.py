@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,9 @@ from gpnb.analyses.scan.energy import Gains
 from gpnb.analyses.scan.loss import Loss, MapLoss
 from gpnb.arrays import FloatArray
 from gpnb.bo.study import Study
-from gpnb.results import Result, Verdict, rounded
+from gpnb.results import Result, rounded
+from gpnb.saved import Saveable, Saved
+from gpnb.verdicts import Finding, Verdict, note, warning
 
 
 def relative_rms(peaks: FloatArray) -> float:
@@ -23,7 +24,7 @@ def relative_rms(peaks: FloatArray) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tuned(Result):
+class Tuned(Result, Saveable):
     """Factors that flatten the map. They are not the PMTs' physical gains: they also make up for the light collection.
 
     `members` (PMTs, factors) says which PMT takes which factor. `slopes` are the derivatives of the loss's residuals by
@@ -115,9 +116,8 @@ class Tuned(Result):
             self.pmts, self.gains, self.covariance, self.pedestals, spots @ self.after.ravel() / untuned, errors, slopes
         )
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Writes the gains and pedestals, for `gpnb.energies` and `gpnb.load_gains`."""
-        self.calibration.save(path)
+    def _saved(self) -> Saved:
+        return self.calibration._saved()
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame({"pmt": self.pmts, "gain": self.gains, "error": self.gain_errors})
@@ -142,9 +142,9 @@ class Tuned(Result):
             f"{weight:+.2f}·{name}" for weight, name in zip(weights, names, strict=True) if abs(weight) > 0.2
         )
 
-    def _shortfall(self) -> Iterator[str]:
+    def _shortfall(self) -> Iterator[Finding]:
         """A search that stopped short leaves the gains further from the optimum than their errors say."""
-        if self.study.ended == "converged" and "radius" in self.study.record.memo:
+        if self.study.ended == "converged" and any(row.promised for row in self.study.finished):
             return
         residuals, bounds = self.map_loss.residuals(self.after), self.study.record.bounds
         limits = tuple(bounds.limits - self.study.best.x)
@@ -155,32 +155,38 @@ class Tuned(Result):
             left > (statistical / 4 or 1e-3 * self.loss.total)
             and left > 1e-4 * self.loss.total + 1e-9 * self.untuned_loss.total
         ):
-            yield (
+            yield warning(
+                "stopped_short",
                 f"The search stopped short: the loss could fall by about {left:.3g} more, with factors up to "
                 f"{np.abs(step).max():.2g} away. The errors do not cover that. "
-                "Use the default method, or a larger budget."
+                "Use the default method, or a larger budget.",
+                fall=left,
             )
 
-    @cached_property
-    def verdict(self) -> Verdict:  # type: ignore[override]
-        warnings, notes, names = list(self._shortfall()), [], np.array(self.study.record.bounds.names)
+    def _findings(self) -> Iterator[Finding]:
+        yield from (self.scan_verdict + self.study.verdict).findings
+        yield from self._shortfall()
+        names = np.array(self.study.record.bounds.names)
         for direction in self._undetermined[:1]:
-            warnings.append(
+            yield warning(
+                "undetermined",
                 f"The scan cannot fix {len(self._undetermined)} combination(s) of the factors, such as "
-                f"{self._combination(direction, names)}. Scan more positions, or tune the PMTs in groups."
+                f"{self._combination(direction, names)}. Scan more positions, or tune the PMTs in groups.",
             )
         if self.study.at_bounds:
-            notes.append("In a notebook, the bounds are 1 ± max_change.")
+            yield note("bounds_parameter", "In a notebook, the bounds are 1 ± max_change.")
         if not self.study.best.errors.any():
-            notes.append("The peaks came without errors, so the gains have none. Return a gpnb.Estimate to get them.")
+            yield note(
+                "no_errors",
+                "The peaks came without errors, so the gains have none. Return a gpnb.Estimate to get them.",
+            )
         elif self._free.sum() > 1:
             variances, directions = np.linalg.eigh(self._factor_covariance)
             variance, direction = variances[-1], directions[:, -1]
             if variance > 4 * np.median(variances) or variance > 0.03**2:
                 combination = self._combination(direction, names[self._free])
                 weak = f"The scan hardly constrains {combination}: ± {variance**0.5:.2g}."
-                (warnings if variance > 0.03**2 else notes).append(weak)
-        return self.scan_verdict + self.study.verdict + Verdict(tuple(warnings), tuple(notes))
+                yield (warning if variance > 0.03**2 else note)("weak_combination", weak, error=variance**0.5)
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "evaluations", str(len(self.study.finished))

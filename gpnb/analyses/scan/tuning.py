@@ -16,7 +16,8 @@ from gpnb.arrays import FloatArray, Seed
 from gpnb.bo.history import Evaluation, History, Method, Proposal
 from gpnb.bo.loop import minimize
 from gpnb.bo.residual_search import ResidualSearch, model_of
-from gpnb.results import Estimate, Verdict
+from gpnb.results import Estimate
+from gpnb.verdicts import Verdict
 
 #: For peaks without errors, the default method stops when its next step promises less than this share of the loss.
 TOLERANCE = 1e-4
@@ -76,7 +77,7 @@ def _until_settled(search: Method) -> Method:
         one_sigma = len(history.bounds) * np.mean(errors**2) / len(errors)
         negligible = (0.1 * one_sigma or TOLERANCE * history.losses.min()) + 1e-12 * history.losses[0]
         # Peaks that are measured anew each time always promise a little more. One step that small is the last.
-        settled = proposal.gain < negligible or 0 < history.memo.get("promised", 0) < 20 * one_sigma
+        settled = proposal.gain < negligible or 0 < (history.evaluations[-1].promised or 0) < 20 * one_sigma
         return replace(proposal, gain=0.0) if settled else proposal
 
     return propose

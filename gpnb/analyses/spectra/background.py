@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,23 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.interpolate import CubicSpline
 
-from gpnb.analyses.spectra.bumps import Search, Width, search
+from gpnb.analyses.spectra.bumps import BackgroundFit, Search, search
+from gpnb.analyses.spectra.signals import Width, signals_for
 from gpnb.analyses.spectra.spectrum import Spectrum, as_spectrum, checked_edges
 from gpnb.arrays import FloatArray, Seed, as_floats, centres_of, read_only
 from gpnb.gp.counts.laplace import Counts, Shape
 from gpnb.gp.counts.mixture import Mixture, fit_mixture
 from gpnb.gp.counts.shapes import shapes_of
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import RBF, VaryingLengthscale
 from gpnb.gp.kernel import Kernel
 from gpnb.gp.parameters import Fixed
-from gpnb.gp.prior import GP
 from gpnb.gp.quadrature import gauss_legendre
 from gpnb.io.histogram import Histogram
 from gpnb.io.histogram_files import read_histogram
-from gpnb.results import Estimate, Result, Verdict
+from gpnb.results import Estimate, Result
 from gpnb.threads import one_thread
+from gpnb.verdicts import Finding, note, warning
 
 MAX_BINS = 2000
 #: A length scale under this share of the range could follow a signal. It needs more evidence than a 7σ bump gives.
@@ -91,7 +93,9 @@ class Background(Result):
         arrays (masses, widths). Or `template(edges, mass)` gives its share of each bin; an array is one fixed signal.
         """
         with one_thread():
-            return search(self, width, template, masses, toys, rng, executor)
+            signals = partial(signals_for, self.edges, width, template)
+            fit = BackgroundFit(self.spectrum, self.mixture, self.coordinate(self.centres), self.blind)
+            return search(fit, signals, masses, toys, rng, executor)
 
     def table(self) -> pd.DataFrame:
         columns = {"low": self.edges[:-1], "high": self.edges[1:], "observed": self.spectrum.contents}
@@ -104,16 +108,16 @@ class Background(Result):
         bins = len(self.mixture.best.counts.values)
         return {"bins": bins, "deviance": self.deviance, "effective_parameters": self.mixture.freedom} | window
 
-    @cached_property
-    def verdict(self) -> Verdict:  # type: ignore[override]
+    def _findings(self) -> Iterator[Finding]:
         advice = "Look at the significances: there may be a signal, a threshold to cut off, or unstated weights."
-        warnings = list(self.spectrum.misfit(self.expected, self.mixture.freedom, advice))
+        yield from self.spectrum.misfit(self.expected, self.mixture.freedom, advice)
         if self.mixture.best.shape.log_prior.max() < -ROUGHNESS_COST / 2:
-            warnings.append(
+            yield warning(
+                "narrow_feature",
                 "The spectrum has a narrow structure, and the background follows it. If that is a known peak or a "
-                "threshold, leave it out of the range. If it may be a signal, blind it, or search for it."
+                "threshold, leave it out of the range. If it may be a signal, blind it, or search for it.",
             )
-        return Verdict(tuple(warnings), self.spectrum.notes)
+        yield from (note("input", sentence) for sentence in self.spectrum.notes)
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "model", self.model

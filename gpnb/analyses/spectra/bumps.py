@@ -1,9 +1,9 @@
 """The search for a bump, and its result."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,23 @@ from scipy.stats import norm
 from gpnb import parallel
 from gpnb.analyses.spectra.bump_fit import BumpFit, Toy
 from gpnb.analyses.spectra.search_priors import Priors, priors_for
-from gpnb.analyses.spectra.signals import Width, signals_for
 from gpnb.analyses.spectra.spectrum import Spectrum
 from gpnb.arrays import FloatArray, Seed
-from gpnb.results import Estimate, Result, Verdict
-
-if TYPE_CHECKING:
-    from gpnb.analyses.spectra.background import Background
+from gpnb.gp.counts.mixture import Mixture
+from gpnb.results import Estimate, Result
+from gpnb.verdicts import Finding, Verdict, note, warning
 
 MAX_TOYS = 10**7
+
+
+@dataclass(frozen=True, eq=False)
+class BackgroundFit:
+    """What a search starts from. `coordinates` are the bins' centres, in the variable of the length scale."""
+
+    spectrum: Spectrum
+    mixture: Mixture
+    coordinates: FloatArray
+    blind: tuple[float, float] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,9 +95,8 @@ class Search(Result):
         names = "mass", "upper_limit", "local_z", "global_z", "global_p", "global_is_bound"
         return {"yield": vars(self.signal_yield)} | {name: getattr(self, name) for name in names}
 
-    @property
-    def verdict(self) -> Verdict:
-        return self._verdict
+    def _findings(self) -> Iterator[Finding]:
+        return iter(self._verdict.findings)
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "largest excess at", f"{self.mass:.5g}, in a scan from {self.masses[0]:.5g} to {self.masses[-1]:.5g}"
@@ -100,22 +107,28 @@ class Search(Result):
             yield "global significance", f"{'above ' * self.global_is_bound}{self.global_z:.2f}σ ({above})"
 
 
-def _checks(spectrum: Spectrum, fitted: FloatArray, signal: FloatArray, priors: Priors) -> Verdict:
+def _checks(spectrum: Spectrum, fitted: FloatArray, signal: FloatArray, priors: Priors) -> Iterator[Finding]:
     advice = "Even with the best signal added, so do not trust the significances. Narrow the range, or check the width."
-    warnings, notes = list(spectrum.misfit(fitted + signal, priors.under.freedom + 2, advice)), []
+    yield from spectrum.misfit(fitted + signal, priors.under.freedom + 2, advice)
     if priors.is_narrow:
-        warnings.append(
+        yield warning(
+            "narrow_feature",
             "Beside any signal, the spectrum has narrow structure. The background may follow it, which costs "
-            "sensitivity at every mass. Leave a known peak or edge out of the range, or check the signal's shape."
+            "sensitivity at every mass. Leave a known peak or edge out of the range, or check the signal's shape.",
         )
     if signal.any() and (under := np.sum((fitted / spectrum.scale)[signal > 0.3 * signal.max()])) < 3:
-        notes.append(f"Only {under:.2g} background events lie under the excess, so the local significance is rough.")
-    return Verdict(tuple(warnings), tuple(notes))
+        yield note(
+            "few_events",
+            f"Only {under:.2g} background events lie under the excess, so the local significance is rough.",
+            events=under,
+        )
 
 
-def _prepared(background: "Background", tried: FloatArray, shares: FloatArray) -> tuple[FloatArray, FloatArray, Priors]:
+def _prepared(
+    background: BackgroundFit, tried: FloatArray, shares: FloatArray
+) -> tuple[FloatArray, FloatArray, Priors]:
     """The masses and shares that lie mostly in bins with data, and the priors for them."""
-    seen, u = background.mixture.best.counts.seen, background.coordinate(background.centres)[:, None]
+    seen, u = background.mixture.best.counts.seen, background.coordinates[:, None]
     if not (visible := shares[seen].sum(0) > 0.5 * shares.sum(0)).any():
         raise ValueError("No signal lies mostly in bins with data. Is it blinded?")
     tried, shares = tried[visible], shares[:, visible]
@@ -125,9 +138,8 @@ def _prepared(background: "Background", tried: FloatArray, shares: FloatArray) -
 
 
 def search(
-    background: "Background",
-    width: Width | None,
-    template: Any,
+    background: BackgroundFit,
+    signals_at: Callable[[ArrayLike | None], tuple[FloatArray, FloatArray]],
     masses: ArrayLike | None,
     toys: int,
     rng: Seed,
@@ -135,13 +147,11 @@ def search(
 ) -> Search:
     if not 0 <= toys <= MAX_TOYS:
         raise ValueError(f"toys must be from 0 to {MAX_TOYS:,}; got {toys}.")
-    tried, shares, priors = _prepared(background, *signals_for(background.edges, width, template, masses))
+    tried, shares, priors = _prepared(background, *signals_at(masses))
     if masses is None and len(tried) > 1 and (priors.is_clear or priors.is_narrow):
         # A large signal fixes its mass to far better than a step of the grid.
         around = np.linspace(tried[max(priors.peak - 1, 0)], tried[min(priors.peak + 1, len(tried) - 1)], 42)[1:-1]
-        tried, shares, priors = _prepared(
-            background, *signals_for(background.edges, width, template, [*tried, *around])
-        )
+        tried, shares, priors = _prepared(background, *signals_at([*tried, *around]))
     seen, scale = background.mixture.best.counts.seen, background.spectrum.scale
     signals = (shares / scale[:, None])[seen]
 
@@ -151,8 +161,6 @@ def search(
     fitted, signal = best.contents * scale, best.strength * shares[:, peak]
     # A background that had swallowed the excess would put a bump into every toy.
     toy = Toy(priors.under.contents, seen, [mode.shape for mode in priors.alone.modes], signals)
-    toy_z, verdict = (
-        np.array(parallel.toys(toy, toys, rng, executor)),
-        _checks(background.spectrum, fitted, signal, priors),
-    )
+    toy_z = np.array(parallel.toys(toy, toys, rng, executor))
+    verdict = Verdict(_checks(background.spectrum, fitted, signal, priors))
     return Search(tried, yields, errors, z, limits, fitted, signal, toy_z, verdict, background.blind)

@@ -12,10 +12,11 @@ from scipy import special, stats
 from gpnb.arrays import FloatArray, IntArray, as_floats, read_only
 from gpnb.gp.checks import FALSE_ALARMS
 from gpnb.gp.counts.laplace import deviances
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
 from gpnb.gp.parameters import Fixed
-from gpnb.gp.prior import GP
 from gpnb.io.histogram import Histogram
+from gpnb.verdicts import Finding, warning
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class Spectrum:
         # Beyond 37σ, the p value underflows.
         return np.where(np.isinf(exact), np.sign(counts - means) * np.sqrt(np.abs(deviances(counts, means))), exact)
 
-    def misfit(self, expected: FloatArray, freedom: float, advice: str) -> Iterator[str]:
+    def misfit(self, expected: FloatArray, freedom: float, advice: str) -> Iterator[Finding]:
         """Bins that expect less than two events would make the deviance too small for a χ²."""
         means = expected / self.scale
         filled = ~np.isnan(self.contents) & (means > 2)
@@ -53,13 +54,21 @@ class Spectrum:
         chance = stats.chi2.sf(deviance, max(degrees, 1))
         found = f"The deviance is {deviance:.1f} for {degrees:.0f} degrees of freedom"
         if chance < FALSE_ALARMS:
-            yield f"{found}: the model does not describe the data. {advice}"
+            yield warning("misfit", f"{found}: the model does not describe the data. {advice}", deviance=deviance)
         elif degrees > 5 and 1 - chance < FALSE_ALARMS / 10:
-            yield f"{found}: the data scatter less than counts do. If they were scaled or smoothed, give their errors."
+            yield warning(
+                "too_smooth",
+                f"{found}: the data scatter less than counts do. If they were scaled or smoothed, give their errors.",
+                deviance=deviance,
+            )
         elif (sigmas := np.nanmax(np.abs(z := self.significances(expected)))) > stats.norm.isf(
             FALSE_ALARMS / len(z) / 2
         ):
-            yield f"Bin {np.nanargmax(np.abs(z))} (counted from 0) lies {sigmas:.1f}σ from the model. {advice}"
+            yield warning(
+                "outliers",
+                f"Bin {np.nanargmax(np.abs(z))} (counted from 0) lies {sigmas:.1f}σ from the model. {advice}",
+                sigmas=sigmas,
+            )
 
 
 def checked_edges(edges: ArrayLike, name: str, most: int) -> FloatArray:

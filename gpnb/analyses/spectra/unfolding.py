@@ -20,8 +20,9 @@ from gpnb.gp.formulas import RBF, Matern
 from gpnb.gp.kernel import Kernel
 from gpnb.gp.parameters import Fixed
 from gpnb.io.histogram import Histogram, same_edges
-from gpnb.results import Estimate, Result, Verdict
+from gpnb.results import Estimate, Result
 from gpnb.threads import one_thread
+from gpnb.verdicts import Finding, note, warning
 
 #: Where the data cannot tell the two scales apart, the root has the smaller error on simulated spectra.
 ROOT_ODDS = 10.0
@@ -69,18 +70,20 @@ class Unfolded(Result):
     def summary(self) -> dict[str, Any]:
         return {"total": vars(self.total), "deviance": self.deviance, "effective_parameters": self.mixture.freedom}
 
-    @cached_property
-    def verdict(self) -> Verdict:  # type: ignore[override]
+    def _findings(self) -> Iterator[Finding]:
         advice = "Check the background, the response and whether it is transposed, or use finer true bins."
-        warnings = list(self.spectrum.misfit(self.refolded, self.mixture.freedom, advice))
+        yield from self.spectrum.misfit(self.refolded, self.mixture.freedom, advice)
         efficiencies = self.mixture.best.counts.seen.T @ self.spectrum.scale[~np.isnan(self.spectrum.contents)]
         if (blind := np.flatnonzero(efficiencies < 0.01 * efficiencies.max())).size:
-            warnings.append(f"The detector hardly sees the true bin(s) {blind.tolist()}: they are extrapolated.")
-        if self.background.any() and (self.response.fakes or 0) > 1e-3:
-            warnings.append(
-                "The response already allows for its fakes. If the background holds them too, they count twice."
+            yield warning(
+                "blind_bins", f"The detector hardly sees the true bin(s) {blind.tolist()}: they are extrapolated."
             )
-        return Verdict(tuple(warnings), self.spectrum.notes + self.response.notes)
+        if self.background.any() and (self.response.fakes or 0) > 1e-3:
+            yield warning(
+                "fakes_twice",
+                "The response already allows for its fakes. If the background holds them too, they count twice.",
+            )
+        yield from (note("input", sentence) for sentence in self.spectrum.notes + self.response.notes)
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "bins", f"{len(self.refolded)} measured, {len(self.values)} true"

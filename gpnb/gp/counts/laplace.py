@@ -135,8 +135,8 @@ class Mode:
             slope[:size] -= here.precisions * here.theta
             step = solve_positive(here.information, slope)
             if self.signal is not None and here.strength + step[-1] < 0:  # go to the bound, and slide along it
-                pull = slope[:size] + here.information[:size, -1] * here.strength
-                step = np.append(solve_positive(here.information[:size, :size], pull), -here.strength)
+                along_bound = slope[:size] + here.information[:size, -1] * here.strength
+                step = np.append(solve_positive(here.information[:size, :size], along_bound), -here.strength)
             if slope @ step < tolerance:
                 break
             for share in 0.5 ** np.arange(60):

@@ -10,7 +10,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -20,24 +19,23 @@ from gpnb.arrays import FloatArray, read_only
 from gpnb.gp import fitting
 from gpnb.gp.data import Data
 from gpnb.gp.device import Device
+from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
 from gpnb.gp.parameters import Role, Values
-from gpnb.gp.prior import GP
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.solver import ExactSolver, Problem
 from gpnb.gp.sparse.checks import Stage, check_sparse
 from gpnb.gp.sparse.inducing import Features, choose_points
 from gpnb.gp.sparse.likelihoods import Gaussian
 from gpnb.gp.sparse.missed import cell_averages, measure_missed
+from gpnb.gp.sparse.model import SparseModel
 from gpnb.gp.sparse.posterior import SparsePosterior, VariationalSolver
 from gpnb.gp.sparse.rough import event_share, pooled, row_by_row
 from gpnb.gp.sparse.stream import Batch, Stream
 from gpnb.gp.sparse.training import train
-from gpnb.gp.sparse.variational import Belief, Pass, one_pass, pieces, settle
+from gpnb.gp.sparse.variational import Pass, Variational, one_pass, pieces, settle
 from gpnb.progress import progress_bar
-
-if TYPE_CHECKING:
-    from gpnb.gp.sparse.prior import SVGP
+from gpnb.verdicts import Verdict
 
 #: Up to this many points, nothing is sampled, and each may become an inducing point.
 SMALL = 2500
@@ -51,7 +49,7 @@ EXACT_SAMPLE, WORKING_SAMPLE, NEIGHBOUR_SAMPLE = 800, 20_000, 2**20
 
 
 class SparseFit:
-    def __init__(self, prior: "SVGP", stream: Stream, rng: np.random.Generator, progress: bool) -> None:
+    def __init__(self, prior: SparseModel, stream: Stream, rng: np.random.Generator, progress: bool) -> None:
         self.prior, self.rng, self.progress, self.device = prior, rng, progress, Device(prior.device)
         self.likelihood, self.gaussian = prior.likelihood, isinstance(prior.likelihood, Gaussian)
         sample = stream.sample(WORKING_SAMPLE, rng)
@@ -72,11 +70,11 @@ class SparseFit:
 
     def _as_data(self, size: int) -> Data:
         rows = self.start.take(slice(size))
-        return Data(rows.x, rows.y - rows.offset, rows.errors)
+        return Data(rows.x, rows.y - rows.offset, rows.variances)
 
     def _features(self, values: Values) -> tuple[Features, bool]:
         pool, tensors = self.rough.take(slice(max(2500, 6 * self.most))), self.device.tensors(values)
-        scatter = pool.errors + values["noise"] ** 2
+        scatter = pool.variances + values["noise"] ** 2
         if not scatter.all():
             raise ValueError("An SVGP needs some scatter in every point. Give yerr or noise.")
         # With few points, precision is cheap. A given number is filled up, until rounding would spoil it.
@@ -91,15 +89,15 @@ class SparseFit:
     def _on_sample(self, features: Features) -> Pass:
         start = None
         if not self.gaussian:
-            start = one_pass(features, Gaussian(), [self.start], None).belief
+            start = one_pass(features, Gaussian(), [self.start], None).q
         return settle(features, self.likelihood, lambda: [self.sample], start)[0]
 
-    def _residuals(self, features: Features, belief: Belief, batch: Batch) -> FloatArray:
+    def _residuals(self, features: Features, q: Variational, batch: Batch) -> FloatArray:
         """Rows of y less the fit, q's variance, and yerr² + noise²."""
         parts = []
         for x, y, scatter, offset in pieces(features, batch):
             phi = features(x)
-            parts.append(torch.stack([y - offset - belief.mean @ phi, belief.spread(phi).square().sum(0), scatter]))
+            parts.append(torch.stack([y - offset - q.mean @ phi, q.spread(phi).square().sum(0), scatter]))
         return torch.cat(parts, dim=1).numpy(force=True)
 
     def _with_refitted_noise(self, features: Features, space: SearchSpace) -> Features:
@@ -108,12 +106,12 @@ class SparseFit:
             return features
         part = self.sample.take(slice(max(5000, 10 * len(features.points))))
         residuals, variances, scatter = self._residuals(
-            features, one_pass(features, self.likelihood, [part], None).belief, part
+            features, one_pass(features, self.likelihood, [part], None).q, part
         )
         inflation = 1 / np.maximum(1 - variances / scatter, 1e-3)
 
         def cost(log_noise: float) -> float:
-            total = part.errors + np.exp(2 * log_noise)
+            total = part.variances + np.exp(2 * log_noise)
             return float(np.sum(residuals**2 * inflation / total + np.log(total)))
 
         limits = [np.log(space.values(u)["noise"]) for u in (space.lower, space.upper)]
@@ -129,15 +127,11 @@ class SparseFit:
     def _stage(self, features: Features, enough: bool) -> Stage:
         quick, start = features, None
         if not self.gaussian:
-            start = (
-                one_pass(features, Gaussian(), [self.start], None).belief
-                if self.rare
-                else self._on_sample(features).belief
-            )
+            start = one_pass(features, Gaussian(), [self.start], None).q if self.rare else self._on_sample(features).q
         elif len(self.stream) > 5 * WORKING_SAMPLE:
             rows = self.sample.take(slice(2048 + 2 * len(features.points)))
             quick = features.quickest(self.device.tensor(rows.x))
-            start = one_pass(features, self.likelihood, [rows], None).belief
+            start = one_pass(features, self.likelihood, [rows], None).q
         found, converged = settle(quick, self.likelihood, self._chunks, start)
         return Stage(features, enough, found, converged)
 
@@ -170,7 +164,7 @@ class SparseFit:
                 features, enough = self._with_faint_effects(features, enough, space)
             moved = not (enough or self.rare) and self._training_pays(features)
             if moved or not (self.gaussian or self.rare):  # a batch would hold hardly any of the rare events
-                start = one_pass(features, Gaussian(), [self.rough.take(slice(4096))], None).belief
+                start = one_pass(features, Gaussian(), [self.rough.take(slice(4096))], None).q
                 features, interrupted = train(features, start, space, self.stream, moved, self.rng, self.progress)
                 if interrupted:
                     raise KeyboardInterrupt
@@ -204,7 +198,7 @@ class SparseFit:
             return features, enough
         rows = self.stream.sample(self._neighbours, self.rng)
         pilot = replace(features, points=features.points[:256])
-        averages = cell_averages(pilot, self._on_sample(pilot).belief, self.likelihood, rows, CELLS)
+        averages = cell_averages(pilot, self._on_sample(pilot).q, self.likelihood, rows, CELLS)
         refitted = {**self._exact_fit(averages)[1].values, "noise": values["noise"]}
         shortest = values | {name: np.minimum(values[name], refitted[name]) for name in spans}
         options = [self._features(candidate) for candidate in (refitted, shortest)]
@@ -258,17 +252,15 @@ class SparseFit:
         found, values, pulls = stage.found, _arrays(stage.features), np.empty(0)
         size = WORKING_SAMPLE if found.interrupted else self._neighbours
         missed = measure_missed(
-            stage.features, found.belief, self.likelihood, self.stream.sample(size, self.rng), stage.enough, self.rng
+            stage.features, found.q, self.likelihood, self.stream.sample(size, self.rng), stage.enough, self.rng
         )
         if self.gaussian:
-            residuals, variances, scatter = self._residuals(
-                stage.features, found.belief, self.sample.take(slice(SMALL))
-            )
+            residuals, variances, scatter = self._residuals(stage.features, found.q, self.sample.take(slice(SMALL)))
             pulls = residuals / np.sqrt(np.maximum(scatter - variances, 1e-6 * scatter))
             if noise_was_fitted and missed.seen:  # it had absorbed the missed part, which now counts in the band
                 values["noise"] = np.sqrt(np.maximum(values["noise"] ** 2 - missed.variance, values["noise"] ** 2 / 10))
-        solver = VariationalSolver(stage.features, found.belief, missed, self.level, values, found.elbo)
-        verdict = check_sparse(self.prior, stage, missed, pulls, len(self.stream))
+        solver = VariationalSolver(stage.features, found.q, missed, self.level, values, found.elbo)
+        verdict = Verdict(check_sparse(self.prior, stage, missed, pulls, len(self.stream)))
         return SparsePosterior(
             self.prior, solver, found.rows, read_only(pulls), errors, not found.interrupted, verdict, self.stream.names
         )

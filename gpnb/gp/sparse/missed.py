@@ -21,7 +21,7 @@ from gpnb.gp.sparse.inducing import Features
 from gpnb.gp.sparse.likelihoods import Likelihood
 from gpnb.gp.sparse.rough import in_cells
 from gpnb.gp.sparse.stream import Batch
-from gpnb.gp.sparse.variational import Belief, pieces
+from gpnb.gp.sparse.variational import Variational, pieces
 
 BLOCK, MAX_BLOCKS, GROUP = 96, 192, 16
 #: Powers of the correlation, and so ever shorter lengths, at which to look.
@@ -86,11 +86,11 @@ def _neighbourhoods(features: Features, batch: Batch, lengths: FloatArray, rng: 
 
 
 def _scaled_residuals(
-    features: Features, belief: Belief, likelihood: Likelihood, batch: Batch, variance: float
+    features: Features, q: Variational, likelihood: Likelihood, batch: Batch, variance: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """x, each residual times its precision, and that precision, for any likelihood."""
     x, y, scatter, offset = map(torch.cat, zip(*pieces(features, batch), strict=True))
-    weights = torch.linalg.solve_triangular(features.factor.T, belief.mean[:, None], upper=True)[:, 0]
+    weights = torch.linalg.solve_triangular(features.factor.T, q.mean[:, None], upper=True)[:, 0]
     quick = features.quickest(x[:: 1 + len(x) // 500])
     fitted = torch.cat([weights.to((cross := quick.cross(part)).dtype) @ cross for part in x.split(1024)])
     parts = zip(
@@ -100,22 +100,22 @@ def _scaled_residuals(
     return x, slope, precision
 
 
-def cell_averages(features: Features, belief: Belief, likelihood: Likelihood, batch: Batch, cells: int) -> Data:
+def cell_averages(features: Features, q: Variational, likelihood: Likelihood, batch: Batch, cells: int) -> Data:
     """Many rows as a few precise points: the fit at the middle of each cell, plus the cell's mean residual.
 
     Averaging y itself would mistake the function's curvature within a cell for structure.
     """
     rows = in_cells(batch.x, cells)
     size = rows.shape[1]
-    x, slope, precision = _scaled_residuals(features, belief, likelihood, batch.take(rows.ravel()), 1e-12)
+    x, slope, precision = _scaled_residuals(features, q, likelihood, batch.take(rows.ravel()), 1e-12)
     total = precision.view(cells, size).sum(1)
     middles = (x * precision[:, None]).view(cells, size, -1).sum(1) / total[:, None]
-    values = belief.mean @ features(middles) + slope.view(cells, size).sum(1) / total
+    values = q.mean @ features(middles) + slope.view(cells, size).sum(1) / total
     return Data(middles.numpy(force=True), values.numpy(force=True), 1 / total.numpy(force=True))
 
 
 def measure_missed(
-    features: Features, belief: Belief, likelihood: Likelihood, batch: Batch, enough: bool, rng: np.random.Generator
+    features: Features, q: Variational, likelihood: Likelihood, batch: Batch, enough: bool, rng: np.random.Generator
 ) -> Missed:
     lengths = _kernel_lengths(features, batch)
     blocks = _neighbourhoods(features, batch, lengths, rng)
@@ -124,10 +124,10 @@ def measure_missed(
     phi = features(spread_out)
     remainder, statistical = (
         float(features.remainder(spread_out, phi).mean()),
-        float(belief.spread(phi).square().sum(0).mean()),
+        float(q.spread(phi).square().sum(0).mean()),
     )
 
-    x, slope, precision = _scaled_residuals(features, belief, likelihood, batch.take(blocks.ravel()), statistical)
+    x, slope, precision = _scaled_residuals(features, q, likelihood, batch.take(blocks.ravel()), statistical)
     scatters = (slope.square() / precision).view(len(blocks), -1).mean(1)
     x, slope, precision = (
         x.view(*blocks.shape, -1).mean(2),
@@ -143,7 +143,7 @@ def measure_missed(
         shape = torch.stack([correlations(block, block, lengths).fill_diagonal_(0) for block in x[group]]).square_()
         if not first:  # q's covariance costs m² a point, so one group stands for all
             spreads = [
-                belief.spread(features(block)) * scale for block, scale in zip(x[group], precision[group], strict=True)
+                q.spread(features(block)) * scale for block, scale in zip(x[group], precision[group], strict=True)
             ]
             shared = torch.stack([spread.T @ spread for spread in spreads])
         for i in range(len(POWERS)):

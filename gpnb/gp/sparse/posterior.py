@@ -1,8 +1,7 @@
 """The posterior of a sparse variational GP. It holds none of the training data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import asdict, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,11 +15,11 @@ from gpnb.gp.posterior import Conditioned
 from gpnb.gp.solver import Solver
 from gpnb.gp.sparse.inducing import Features
 from gpnb.gp.sparse.missed import Missed, correlations
-from gpnb.gp.sparse.variational import Belief
-from gpnb.results import Prediction, Verdict
-
-if TYPE_CHECKING:
-    from gpnb.gp.sparse.prior import SVGP
+from gpnb.gp.sparse.model import SparseModel
+from gpnb.gp.sparse.variational import Variational
+from gpnb.results import Prediction
+from gpnb.saved import Saved
+from gpnb.verdicts import Finding, Verdict
 
 
 @dataclass(eq=False)
@@ -32,7 +31,7 @@ class VariationalSolver(Solver):
     """
 
     features: Features
-    belief: Belief
+    q: Variational
     missed: Missed
     level: float
     values: Values
@@ -43,7 +42,7 @@ class VariationalSolver(Solver):
         for rows in strips(len(x), len(self.features.points), 2**21):
             points = self.features.points.new_tensor(x[rows])
             phi = self.features(points)
-            statistical, remainder = self.belief.spread(phi).square().sum(0), self.features.remainder(points, phi)
+            statistical, remainder = self.q.spread(phi).square().sum(0), self.features.remainder(points, phi)
             # A fit misses most at the edges, where it is least certain, and between the inducing points.
             shape = (statistical / self.missed.statistical + remainder / (self.missed.remainder + 1e-300)) / 2
             missed = self.missed.variance * shape.clamp_max(10)
@@ -59,7 +58,7 @@ class VariationalSolver(Solver):
     def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         mean, variance = np.empty((2, len(x)))
         for rows, phi, statistical, missed, remainder, share in self._parts(x):
-            mean[rows] = (self.belief.mean @ phi).numpy(force=True)
+            mean[rows] = (self.q.mean @ phi).numpy(force=True)
             variance[rows] = (statistical + missed + share * remainder).numpy(force=True)
         return mean + self.level, variance
 
@@ -67,19 +66,19 @@ class VariationalSolver(Solver):
         features, new = self.features, self.features.points.new_tensor
         points, plain = new(x), new(np.eye(len(x)) if weights is None else weights.T)
         of_missed, of_remainder = plain.clone(), plain.clone()
-        summed, explained = plain.new_zeros(2, len(self.belief.mean), plain.shape[1])
+        summed, explained = plain.new_zeros(2, len(self.q.mean), plain.shape[1])
         for rows, phi, _, missed, _, share in self._parts(x):
             of_missed[rows] *= missed.sqrt()[:, None]
             of_remainder[rows] *= share.sqrt()[:, None]
             summed += phi @ plain[rows]
             explained += phi * features.prior_precision[:, None] @ of_remainder[rows]
-        spread = self.belief.spread(summed)
+        spread = self.q.spread(summed)
         covariance = spread.T @ spread - explained.T @ explained
         for rows in strips(len(x), len(x), 2**21):
             prior = features.kernel.evaluate(features.values, Pairs(points[rows], points, nearby=True))
             shape = correlations(points[rows], points, self.missed.lengths)
             covariance += of_remainder[rows].T @ (prior @ of_remainder) + of_missed[rows].T @ (shape @ of_missed)
-        mean = self.belief.mean @ summed + self.level * plain.sum(0)
+        mean = self.q.mean @ summed + self.level * plain.sum(0)
         return mean.numpy(force=True), ((covariance + covariance.T) / 2).numpy(force=True)
 
 
@@ -90,7 +89,7 @@ class SparsePosterior(Conditioned):
     With a Bernoulli or Poisson likelihood, all methods describe the latent function, except `response`.
     """
 
-    prior: "SVGP"
+    prior: SparseModel
     solver: VariationalSolver
     points: int
     pulls: FloatArray
@@ -107,9 +106,25 @@ class SparsePosterior(Conditioned):
     def support(self) -> FloatArray:
         return self.inducing_points
 
-    @property
-    def verdict(self) -> Verdict:
-        return self.checks
+    def _findings(self) -> Iterator[Finding]:
+        return iter(self.checks.findings)
+
+    def _saved(self) -> Saved:
+        solver, likelihood = self.solver, self.prior.likelihood
+        sparse = {
+            "inducing": self.prior.inducing,
+            "likelihood": [type(likelihood).__name__, vars(likelihood)],
+            "jitter": solver.features.jitter,
+            "missed": asdict(solver.missed),
+            "level": solver.level,
+            "elbo": solver.log_likelihood,
+            "points": self.points,
+            "errors": self.errors,
+            "complete": self.complete,
+            "verdict": self.verdict.as_json(),
+        }
+        q = {name: getattr(solver.q, name).numpy(force=True) for name in ("precision", "shift")}
+        return self._with_model("sparse", {"sparse": sparse}, q | {"pulls": self.pulls})
 
     @property
     def complete(self) -> bool:

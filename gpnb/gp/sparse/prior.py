@@ -1,49 +1,28 @@
 """The stochastic variational GP (the paper's appendix), for more points than an exact one can take."""
 
-from dataclasses import KW_ONLY, dataclass, field
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpnb.arrays import Seed
-from gpnb.gp.parameters import Fixed
-from gpnb.gp.prior import Prior
+from gpnb.gp.descriptions import arrays_of
+from gpnb.gp.device import Device
+from gpnb.gp.model import Supplied
 from gpnb.gp.sparse.fit import SparseFit
-from gpnb.gp.sparse.likelihoods import Gaussian, Likelihood, Poisson
-from gpnb.gp.sparse.posterior import SparsePosterior
+from gpnb.gp.sparse.inducing import Features
+from gpnb.gp.sparse.likelihoods import Bernoulli, Gaussian, Poisson, StudentT
+from gpnb.gp.sparse.missed import Missed
+from gpnb.gp.sparse.model import SparseModel
+from gpnb.gp.sparse.posterior import SparsePosterior, VariationalSolver
 from gpnb.gp.sparse.stream import Stream
+from gpnb.gp.sparse.variational import Variational
+from gpnb.saved import Saved
+from gpnb.verdicts import Verdict
 
-MAX_INDUCING = 8192
+_LIKELIHOODS = {kind.__name__: kind for kind in (Gaussian, StudentT, Bernoulli, Poisson)}
 
 
-@dataclass(frozen=True)
-class SVGP(Prior):
-    """A prior whose posterior is summarised at `inducing` points. Left out, their number is chosen from the data.
-
-    `likelihood` may be `gpnb.StudentT()`, `gpnb.Bernoulli()` or `gpnb.Poisson()`.
-    """
-
-    _: KW_ONLY
-    inducing: int | None = None
-    likelihood: Likelihood = field(default_factory=Gaussian)
-
-    def __post_init__(self) -> None:
-        if self.inducing is not None and not (
-            isinstance(self.inducing, int | np.integer) and 1 <= self.inducing <= MAX_INDUCING
-        ):
-            raise ValueError(
-                f"inducing must be None, or a number of points from 1 to {MAX_INDUCING}; got {self.inducing!r}."
-            )
-        if not isinstance(self.likelihood, Likelihood):
-            raise TypeError(
-                f"likelihood must be gpnb.StudentT(), gpnb.Bernoulli() or gpnb.Poisson(); got {self.likelihood!r}."
-            )
-        if not self.likelihood.direct:
-            if self.noise not in (None, Fixed(0.0)):
-                raise ValueError(f"A {type(self.likelihood).__name__} likelihood has no noise parameter.")
-            object.__setattr__(self, "noise", Fixed(0.0))
-        object.__setattr__(self, "inducing", self.inducing and int(self.inducing))
-        super().__post_init__()
+class SVGP(SparseModel):
+    """A prior whose posterior is summarised at `inducing` points. Left out, their number is chosen from the data."""
 
     def _stream(self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None, exposure: ArrayLike | None) -> Stream:
         if yerr is not None and not self.likelihood.direct:
@@ -79,3 +58,18 @@ class SVGP(Prior):
         return SparseFit(self, self._stream(x, y, yerr, exposure), np.random.default_rng(rng), False).condition(
             self.given
         )
+
+
+def restore_sparse(file: Saved, supplied: Supplied) -> SparsePosterior:
+    """The posterior in a file."""
+    sparse, arrays = file.description["sparse"], file.arrays
+    kind, settings = sparse["likelihood"]
+    prior = SVGP.restored(file, supplied, inducing=sparse["inducing"], likelihood=_LIKELIHOODS[kind](**settings))
+    device, values = Device(prior.device), arrays_of(file.description["values"])
+    points = device.tensor(arrays["x"])
+    features = Features(prior.kernel, device.tensors(values), points, prior.mean is None, sparse["jitter"])
+    q = Variational(device.tensor(arrays["precision"]), device.tensor(arrays["shift"]))
+    solver = VariationalSolver(features, q, Missed(**sparse["missed"]), sparse["level"], values, sparse["elbo"])
+    errors, verdict = arrays_of(sparse["errors"]), Verdict.from_json(sparse["verdict"])
+    names = tuple(file.description["input_names"])
+    return SparsePosterior(prior, solver, sparse["points"], arrays["pulls"], errors, sparse["complete"], verdict, names)

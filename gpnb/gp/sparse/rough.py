@@ -42,9 +42,9 @@ def row_by_row(likelihood: Likelihood, batch: Batch) -> Batch:
     if isinstance(likelihood, Bernoulli):
         rate = (y.sum() + 0.5) / (len(y) + 1)
         variance = 1 / (rate * (1 - rate))
-        return replace(batch, y=special.logit(rate) + variance * (y - rate), errors=np.full(len(y), variance))
+        return replace(batch, y=special.logit(rate) + variance * (y - rate), variances=np.full(len(y), variance))
     if isinstance(likelihood, Poisson):
-        return replace(batch, y=np.log(y + 0.5), errors=1 / (y + min(1, y.mean() + 1e-9)))
+        return replace(batch, y=np.log(y + 0.5), variances=1 / (y + min(1, y.mean() + 1e-9)))
     return batch
 
 

@@ -21,7 +21,7 @@ class Batch(Data):
     offset: FloatArray | Any = None
 
     def take(self, rows: IntArray | slice) -> "Batch":
-        return Batch(self.x[rows], self.y[rows], self.errors[rows], offset=self.offset[rows])
+        return Batch(self.x[rows], self.y[rows], self.variances[rows], offset=self.offset[rows])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.sparse.inducing import Features
 from gpnb.gp.sparse.likelihoods import Gaussian
 from gpnb.gp.sparse.stream import Stream
-from gpnb.gp.sparse.variational import Belief, weighted_gram
+from gpnb.gp.sparse.variational import Variational, weighted_gram
 from gpnb.progress import progress_bar
 
 STEPS = 150
@@ -19,7 +19,7 @@ NATURAL_RATE = 0.3
 
 def train(
     features: Features,
-    belief: Belief,
+    q: Variational,
     space: SearchSpace,
     stream: Stream,
     move: bool,
@@ -55,26 +55,26 @@ def train(
                 new(batch.x),
                 new(batch.y),
                 new(batch.offset),
-                new(batch.errors) + now.values["noise"] ** 2,
+                new(batch.variances) + now.values["noise"] ** 2,
             )
             phi, prior_variance = now(x), now.prior_variance(x)
             with torch.no_grad():
                 if gaussian:  # its step needs no earlier q, and q then suits the present kernel
-                    belief = Belief.from_gram(now, weighted_gram(phi, y - offset, weight / scatter))
-                centre = belief.mean.to(dtype)
-                narrowing = (belief.covariance - torch.diag(now.prior_precision)).to(dtype) @ phi
+                    q = Variational.from_gram(now, weighted_gram(phi, y - offset, weight / scatter))
+                centre = q.mean.to(dtype)
+                narrowing = (q.covariance - torch.diag(now.prior_precision)).to(dtype) @ phi
                 mean, variance = (centre @ phi).double(), (prior_variance + (phi * narrowing).sum(0)).clamp_min(1e-300)
                 _, slope, precision = likelihood.sites(y, scatter, mean + offset, variance)
                 # The gradient by the features is known, which spares autograd a product of matrices.
-                pull = narrowing.mul_(-precision.to(dtype)).addr_(centre, slope.to(dtype))
+                sensitivity = narrowing.mul_(-precision.to(dtype)).addr_(centre, slope.to(dtype))
                 if not gaussian:
-                    belief = belief.towards(
-                        Belief.from_gram(now, weighted_gram(phi, mean + slope / precision, weight * precision)),
+                    q = q.towards(
+                        Variational.from_gram(now, weighted_gram(phi, mean + slope / precision, weight * precision)),
                         NATURAL_RATE,
                     )
             rest = likelihood.expected_log(y, scatter, mean + offset, variance).sum() - prior_variance @ precision / 2
             adam.zero_grad()
-            if (height := (phi * pull).sum() + rest).requires_grad:  # not if everything is fixed
+            if (height := (phi * sensitivity).sum() + rest).requires_grad:  # not if everything is fixed
                 (-height).backward()
             slopes = {
                 name: np.zeros(value.shape) if value.grad is None else value.grad.numpy(force=True)

@@ -15,14 +15,14 @@ from gpnb.gp.sparse.stream import Batch
 
 
 @dataclass(frozen=True, eq=False)
-class Belief:
+class Variational:
     """A Gaussian q(v), by its natural parameters: its precision, and that times its mean."""
 
     precision: Tensor
     shift: Tensor
 
     @classmethod
-    def from_gram(cls, features: Features, gram: Tensor) -> "Belief":
+    def from_gram(cls, features: Features, gram: Tensor) -> "Variational":
         """From a sum of `weighted_gram`s."""
         return cls(gram[:-1, :-1] + torch.diag(features.prior_precision), gram[-1, :-1])
 
@@ -42,8 +42,8 @@ class Belief:
         """Columns whose products are the covariances of φ·v."""
         return solve_lower(self.root, phi)
 
-    def towards(self, other: "Belief", share: float) -> "Belief":
-        return Belief(self.precision.lerp(other.precision, share), self.shift.lerp(other.shift, share))
+    def towards(self, other: "Variational", share: float) -> "Variational":
+        return Variational(self.precision.lerp(other.precision, share), self.shift.lerp(other.shift, share))
 
     def divergence(self, features: Features) -> float:
         """KL(q ‖ prior)."""
@@ -85,7 +85,7 @@ def pieces(features: Features, batch: Batch) -> Iterator[tuple[Tensor, Tensor, T
         yield (
             new(batch.x[rows]),
             new(batch.y[rows]),
-            new(batch.errors[rows]) + features.values["noise"] ** 2,
+            new(batch.variances[rows]) + features.values["noise"] ** 2,
             new(batch.offset[rows]),
         )
 
@@ -94,14 +94,14 @@ def pieces(features: Features, batch: Batch) -> Iterator[tuple[Tensor, Tensor, T
 class Pass:
     """The best q for the data's sites, and the ELBO: of that q for Gaussian data, and of the q before it otherwise."""
 
-    belief: Belief
+    q: Variational
     elbo: float
     rows: int
     dropped: int
     interrupted: bool = False
 
 
-def one_pass(features: Features, likelihood: Likelihood, batches: Iterable[Batch], before: Belief | None) -> Pass:
+def one_pass(features: Features, likelihood: Likelihood, batches: Iterable[Batch], before: Variational | None) -> Pass:
     """A natural-gradient step of length 1, which for Gaussian data is the closed form. An interrupt ends it early."""
     gaussian, size = isinstance(likelihood, Gaussian), len(features.factor)
     # Features that an earlier q has decorrelated give sums that float32 can hold. That costs no further solve.
@@ -131,18 +131,18 @@ def one_pass(features: Features, likelihood: Likelihood, batches: Iterable[Batch
     gram, height, count, dropped = totals
     back = torch.block_diag(turn, turn.new_ones(1, 1))
     gram = back @ gram @ back.T
-    belief = Belief.from_gram(features, gram)
+    q = Variational.from_gram(features, gram)
     if not gaussian:
         assert before is not None
-        return Pass(belief, height - before.divergence(features), count, dropped, interrupted)
+        return Pass(q, height - before.divergence(features), count, dropped, interrupted)
     # Titsias's collapsed bound.
-    fit = gram.diagonal()[: len(features.points)].sum() - gram[-1, -1] + belief.shift @ belief.mean
-    volume = float(belief.root.diagonal().log().sum()) - np.log(2 * np.pi) / 2 * features.unknown_mean
-    return Pass(belief, height + float(fit) / 2 - volume, count, dropped, interrupted)
+    fit = gram.diagonal()[: len(features.points)].sum() - gram[-1, -1] + q.shift @ q.mean
+    volume = float(q.root.diagonal().log().sum()) - np.log(2 * np.pi) / 2 * features.unknown_mean
+    return Pass(q, height + float(fit) / 2 - volume, count, dropped, interrupted)
 
 
 def settle(
-    features: Features, likelihood: Likelihood, batches: Callable[[], Iterable[Batch]], start: Belief | None
+    features: Features, likelihood: Likelihood, batches: Callable[[], Iterable[Batch]], start: Variational | None
 ) -> tuple[Pass, bool]:
     """Passes until q stops moving. Returns the last, and whether it converged."""
     found = one_pass(features, likelihood, batches(), start)
@@ -151,12 +151,12 @@ def settle(
     assert start is not None
     share = 1.0
     for _ in range(60):
-        step = found.belief.mean - start.mean
+        step = found.q.mean - start.mean
         # The step in units of q's own errors, summed over its directions, and the change of those errors.
-        widening = float((found.belief.root.diagonal() / start.root.diagonal()).log().abs().max())
-        if found.interrupted or (float(step @ found.belief.precision @ step) < 0.1 and widening < 0.1):
+        widening = float((found.q.root.diagonal() / start.root.diagonal()).log().abs().max())
+        if found.interrupted or (float(step @ found.q.precision @ step) < 0.1 and widening < 0.1):
             return found, True
-        trial = start.towards(found.belief, share)
+        trial = start.towards(found.q, share)
         try:
             tried = one_pass(features, likelihood, batches(), trial)
         except torch.linalg.LinAlgError:  # the step overflowed
@@ -168,6 +168,4 @@ def settle(
             share /= 4
         if share < 1e-3:
             break
-    return Pass(start, found.elbo, found.rows, found.dropped), float(step @ found.belief.precision @ step) < 0.05 * len(
-        step
-    )
+    return Pass(start, found.elbo, found.rows, found.dropped), float(step @ found.q.precision @ step) < 0.05 * len(step)

@@ -1,25 +1,34 @@
 """A Gaussian process before it has seen data (Eq. 3)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpnb.arrays import FloatArray, Seed, as_floats
-from gpnb.gp import fitting
-from gpnb.gp.data import Data, as_points, checked_data, column_names
+from gpnb.gp.data import Data, as_points
+from gpnb.gp.descriptions import arrays_of, rebuild
 from gpnb.gp.device import Device
 from gpnb.gp.kernel import Kernel
 from gpnb.gp.matrices import check_memory, draw
 from gpnb.gp.parameters import Parameter, Role, Setting, Values, checked, given_values
-from gpnb.gp.posterior import Posterior
-from gpnb.gp.search_space import SearchSpace
-from gpnb.gp.solver import Problem
+from gpnb.gp.solver import Problem, Terms
+from gpnb.saved import Saved
 
 
 @dataclass(frozen=True)
-class Prior:
+class Supplied:
+    """What a file cannot hold, and the user passes to `load`: a mean function, GPyTorch kernels, and the device."""
+
+    mean: Callable[..., Any] | None
+    kernels: Iterator[Any]
+    device: str
+
+
+@dataclass(frozen=True)
+class Model:
     """A prior over functions.
 
     `mean` is a number, or a function of x. Left out, it is an unknown constant, whose error enters every band.
@@ -30,6 +39,8 @@ class Prior:
     mean: float | Callable[[FloatArray], ArrayLike] | None = None
     noise: Setting = None
     device: str = field(default="cpu", kw_only=True)
+    #: Functions of x, by name, that enter with unknown coefficients. The analyses use them, for steps and the like.
+    terms: Terms = field(default_factory=dict, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel):
@@ -59,9 +70,8 @@ class Prior:
 
     def problem(self, data: Data) -> Problem:
         self.kernel.check_inputs(data.x.shape[1])
-        return Problem(
-            self.kernel, replace(data, y=data.y - self.known_mean(data.x)), self.mean is None, Device(self.device)
-        )
+        centred = replace(data, y=data.y - self.known_mean(data.x))
+        return Problem(self.kernel, centred, self.mean is None, Device(self.device), self.terms)
 
     def sample(self, x: ArrayLike, size: int = 1, rng: Seed = None) -> FloatArray:
         """`size` functions at x, one per row, without noise. An unknown mean is drawn as 0."""
@@ -74,29 +84,26 @@ class Prior:
         """The hyperparameters exactly as given. Unset noise is 0."""
         return given_values(replace(self, noise=0.0 if self.noise is None else self.noise).parameters)
 
+    def probes(self, support: FloatArray, values: Values) -> dict[str, FloatArray]:
+        """Mean and kernel at a few points, by which a file recognises the parts that it is given again."""
+        x = support[np.linspace(0, len(support) - 1, min(len(support), 16)).astype(int)]
+        x = np.vstack([x, (x[1:] + x[:-1]) / 2])
+        return {"mean_probe": self.known_mean(x), "kernel_probe": self.kernel.matrix(values, x, x)}
 
-class GP(Prior):
-    """A prior whose posterior is computed exactly."""
-
-    def condition(
-        self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, *, ycov: ArrayLike | None = None
-    ) -> Posterior:
-        """The posterior with the hyperparameters exactly as given (Eq. 6). Unset noise is 0.
-
-        `yerr` holds standard deviations, or `ycov` a full covariance. Rows with a NaN are left out, and counted.
-        """
-        data = checked_data(x, y, yerr, ycov)
-        return Posterior(self, data, fitting.solve(self.problem(data), self.given), None, column_names(x))
-
-    def fit(
-        self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, *, ycov: ArrayLike | None = None
-    ) -> Posterior:
-        """The posterior with the most likely hyperparameters (Eq. 7). Given values are starts, unless `Fixed`."""
-        return replace(self.fit_checked(checked_data(x, y, yerr, ycov)), input_names=column_names(x))
-
-    def fit_checked(self, data: Data) -> Posterior:
-        if len(data) < 2:
-            raise ValueError("One point cannot fix any hyperparameter. Give them, and use condition().")
-        problem = self.problem(data)
-        fit, solver = fitting.fit(problem, SearchSpace(self.parameters, problem.data, problem.unknown_mean))
-        return Posterior(self, data, solver, fit)
+    @classmethod
+    def restored(cls, file: Saved, supplied: Supplied, **options: Any) -> Self:
+        """The model of a saved posterior."""
+        saved = file.description
+        if saved["mean"] == "function" and supplied.mean is None:
+            raise ValueError("This model has a function as its mean, which a file cannot hold. Pass it again as mean=.")
+        kernel, noise = (rebuild(saved[part], supplied.kernels) for part in ("kernel", "noise"))
+        model = cls(kernel, supplied.mean or saved["mean"], noise, device=supplied.device, **options)
+        values = arrays_of(saved["values"])
+        if set(values) != {parameter.name for parameter in model.parameters}:
+            raise ValueError(f"The kernel that was passed is not the saved one, whose parameters are {list(values)}.")
+        for name, probe in model.probes(file.arrays["x"], values).items():
+            stored = file.arrays[name]
+            if not np.allclose(probe, stored, rtol=1e-9, atol=1e-12 * np.abs(stored).max()):
+                part = name.removesuffix("_probe")
+                raise ValueError(f"The {part} that was passed is not the one with which this model was saved.")
+        return model
