@@ -102,6 +102,47 @@ def test_a_file_that_changes_on_disk_is_noticed(book_on_a):
     assert_saved(folder, "a.csv", 30_000)
 
 
+def test_a_link_that_leads_to_another_file_is_noticed(book_on_a):
+    book, folder = book_on_a
+    (link := folder / "latest.csv").symlink_to("a.csv")
+    book.edit(data=link.name)
+    assert book.run_from() == []
+    link.unlink()
+    link.symlink_to("b.csv")
+    assert "latest.csv has changed" in book.run(SAVE)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "table = gpnb.read_table('b.csv')",
+        "drifts = gpnb.fit_drifts(time, 2 * peaks)",
+        "verdict = drift.verdict; figures = {}",
+    ],
+)
+def test_a_name_that_another_cell_has_taken_is_noticed(book_on_a, source):
+    book, folder = book_on_a
+    assert not book.add(source)
+    assert "another cell has assigned" in (refusal := book.run(SAVE))
+    assert book.follow(refusal) == []
+    assert_saved(folder, "a.csv", 10_000)
+
+
+def test_figures_are_not_dropped_in_silence(book_on_a):
+    book, folder = book_on_a
+    assert not book.run("plots.plot_drift(")
+    assert book.follow(book.run(SAVE)) == []
+    assert {"correction.png", "time_scale.png", "windows.png"} <= set(record_in(folder / "out")["files"])
+
+
+def test_a_users_own_step_and_a_failed_scratch_cell_are_not_refused(book_on_a):
+    book, folder = book_on_a
+    assert book.add("runs = np.loadtxt('none.txt')")
+    assert not book.add("peaks = 3 * peaks")
+    assert book.run_from("gpnb.fit_drifts(") == []
+    assert_saved(folder, "a.csv", 30_000)
+
+
 def test_harmless_reruns_are_not_refused(book_on_a):
     book, folder = book_on_a
     book.edit(statistical_error=1e-3, output_dir="elsewhere")

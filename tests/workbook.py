@@ -17,6 +17,7 @@ class Workbook:
         (self.parameters,) = (cell for cell in self.cells if "parameters" in cell.metadata.get("tags", []))
         self.manager, self.client = manager, client
         self.shown = []
+        self.numbered = {}
 
     def cell(self, text):
         (found,) = (cell for cell in self.cells if text in cell.source)
@@ -32,7 +33,9 @@ class Workbook:
             answer["parent_header"].get("msg_id") != message["header"]["msg_id"]
         ):
             content = answer["content"]
-            if answer["msg_type"] == "error":
+            if answer["msg_type"] == "execute_input":
+                self.numbered[content["execution_count"]] = cell
+            elif answer["msg_type"] == "error":
                 error = f"{content['ename']}: {content['evalue']}"
             elif answer["msg_type"] in ("stream", "display_data", "execute_result"):
                 self.shown.append(content.get("text") or content["data"].get("text/plain", ""))
@@ -56,8 +59,7 @@ class Workbook:
 
     def follow(self, refusal):
         """Reruns from the cell that a refusal names."""
-        opening = re.search(r"Rerun from the cell that begins `(.*)`\.", refusal)[1]
-        first = next(cell for cell in self.cells if cell.source.startswith(opening))
+        first = self.numbered[int(re.search(r"Rerun from cell \[(\d+)\]", refusal)[1])]
         return self.run_from(first.source)
 
     def add(self, source):

@@ -12,7 +12,9 @@ from gpnb.verdicts import Verdict, note, warning
 
 # These tell where an event came from, and not what it looked like. Any of them can give the label away.
 _NUMBERING = r"(unnamed.*|index.*|idx|id|entry|row|(run|event|evt|lumi) ?(id|number|num|no|nr|block)?|)"
-_SIMULATION = r"weight|wgt|scale ?factor|cross ?section|channel ?number|\b(w|wt|sf|xsec|xsection|dsid|mc|truth|gen)\b"
+_SIMULATION = (
+    r"weight(?!ed)|wgt|scale ?factor|cross ?section|channel ?number|^w$|\b(wt|sf|xsec|xsection|dsid|mc|truth|gen)\b"
+)
 _SIGNAL = ("signal", "sig", "s", "true", "yes", "positive")
 _BACKGROUND = r"(background|bkg|bkgd|bck|bg|b|noise|false|no|negative)(\b|\d|_)"
 

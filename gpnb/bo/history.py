@@ -92,7 +92,7 @@ class History:
     def distance_to_tried(
         self, points: FloatArray, statuses: tuple[str, ...] = ("ok", "failed", "pending")
     ) -> FloatArray:
-        return cdist(points, self.points_with(*statuses)).min(axis=1)
+        return cdist(points, self.points_with(*statuses)).min(axis=1, initial=np.inf)
 
     @cached_property
     def points(self) -> FloatArray:

@@ -62,6 +62,7 @@ class Journal:
 
     def _read(self) -> Iterator[tuple[int, Evaluation]]:
         text = self.path.read_text("utf-8-sig", "replace") if self.path.exists() else ""
+        text = text.replace("\0", "")  # what a power cut leaves of a line that had not reached the disk
         if not _OPENING.startswith(text.lstrip().partition("\n")[0][: len(_OPENING)]):
             raise ValueError(f"{self.path} is not a journal of gpnb. Choose another path.")
         for place, line in enumerate(text.split("\n"), 1):

@@ -36,9 +36,9 @@ def _defaults(file: Path, modified: int) -> dict[str, Any]:
 def _from_anywhere(name: str, value: Any) -> Any:
     if name == "output_dir" and value:
         return Path(value).expanduser().absolute()
-    if isinstance(value, str) and Path(value).suffix:
-        with suppress(OSError):
-            source = locate(value)
+    with suppress(OSError, TypeError, ValueError):
+        source = locate(value)
+        if source.path.suffix or name == "data":  # a word such as gain may be the name of a file by chance
             return f"{source.path.absolute().parent}{os.sep}{source.name}"
     return value
 

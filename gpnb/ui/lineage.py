@@ -31,11 +31,11 @@ class OutOfDateError(RuntimeError):
 
 
 def stamp(path: Path) -> tuple[int, ...]:
-    """What changes whenever a file is written, replaced or deleted."""
+    """What changes whenever a file is written or deleted, or its path comes to mean another file."""
     if not path.is_file():
         return ()
     status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 @dataclass(eq=False)
@@ -43,9 +43,12 @@ class _Execution:
     """One execution of a cell. `cell` is JupyterLab's id for it, or else its source."""
 
     cell: str
-    title: str
+    opening: str
     names: Names
     used: list["_Value"]
+    #: The cells of its round, in the order in which they first ran. Each `start` begins a round.
+    round: list[str]
+    made: list["_Value"] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)
     stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict)
     has_failed: bool = False
@@ -60,6 +63,33 @@ class _Value:
     is_replaced: bool = False
     #: Of a dict: the execution that set each entry.
     entries: dict[Any, _Execution] = field(default_factory=dict)
+    #: The cells that had filled it before it was made anew, and have not run since.
+    awaited: set[str] = field(default_factory=set)
+
+
+def _behind(execution: _Execution) -> list[_Execution]:
+    """An execution, and all that it depends on."""
+    found = [execution]
+    for reader in found:
+        found += {maker for value in reader.used for maker in value.makers.values()}.difference(found)
+    return found
+
+
+def _is_swapped(value: _Value, reader: _Execution, ancestors: list[_Execution]) -> bool:
+    """Whether `reader` got this value, where other `ancestors` still go by an earlier one of the same name.
+
+    A notebook may use a name twice. So this counts only if the cells did not run straight down the page.
+    """
+    creator = next(iter(value.makers.values()), reader)
+    others = [
+        other
+        for other in ancestors
+        if other.cell != creator.cell
+        and any(theirs.name == value.name and theirs is not value for theirs in other.used + other.made)
+        and other not in _behind(creator)
+    ]
+    ran_first = creator.round[: [*creator.round, creator.cell].index(creator.cell)]
+    return any(reader.cell in ran_first or other.round is not creator.round for other in others)
 
 
 class Lineage:
@@ -74,6 +104,7 @@ class Lineage:
         self._functions: dict[str, set[str]] = {}
         #: Each cell's title, in the order in which they were first run: the best guess at their order on the page.
         self._titles: dict[str, str] = {}
+        self._round: list[str] = []
         shell.events.register("pre_run_cell", lambda info: self._begin(info.raw_cell, info.cell_id))
         shell.events.register("post_run_cell", self._end)
         files.watchers.append(self._note_reading)
@@ -83,15 +114,16 @@ class Lineage:
         """Called by the cell that starts a run. A rerun from there mends anything."""
         self._parameters = set(parameters)
         self._first = self._running
+        self._round = self._running.round = []
         #: For a file that the user's own code reads, unseen.
         self._at_start = {}
         for value in parameters.values():
             with suppress(OSError, ValueError):
-                if isinstance(value, str) and (path := Path(value).expanduser().resolve()).is_file():
+                if isinstance(value, str) and (path := Path(value).expanduser()).is_file():
                     self._at_start[path] = stamp(path)
 
     def _note_reading(self, path: Path) -> None:
-        self._running.stamps.setdefault(path.resolve(), stamp(path))
+        self._running.stamps.setdefault(path, stamp(path))
 
     def _begin(self, source: str, cell_id: str | None) -> None:
         # IPython would hide the code under a magic such as %%time in a string.
@@ -100,10 +132,9 @@ class Lineage:
         for name in unseen:  # a function reads its globals when it is called
             unseen += self._functions.get(name, set()) - names.read
             names.read.update(unseen)
-        opening = source.strip().partition("\n")[0]
-        title = f"the cell that begins `{opening[:60]}`"
+        opening = source.strip().partition("\n")[0][:60]
         used = [self._values[name] for name in names.read if name in self._values]
-        self._running = _Execution(cell_id or source.strip(), title, names, used)
+        self._running = _Execution(cell_id or source.strip(), opening, names, used, self._round)
         self._before = dict(self._namespace)
         self._dicts = {name: dict(held) for name in names.filled if isinstance(held := self._before.get(name), dict)}
 
@@ -114,12 +145,14 @@ class Lineage:
         running.cell = result.info.cell_id or running.cell
         running.has_failed = not result.success
         running.parameters = {name: deepcopy(self._namespace.get(name)) for name in names.read & self._parameters}
-        self._titles[running.cell] = running.title
+        self._titles[running.cell] = f"cell [{result.execution_count}], which begins `{running.opening}`"
+        if running.cell not in self._round:
+            self._round.append(running.cell)
         changed = {name for name in self._before | self._namespace if self._has_changed(name)}
         for name in (changed | names.assigned | names.filled) - names.imported - self._parameters:
             self._note(name, name in changed)
         self._before = self._dicts = {}  # or they would keep old data in memory
-        self._running = _Execution("", "", Names(), [])  # what a widget does from now on belongs to no cell
+        self._running = _Execution("", "", Names(), [], [])  # what a widget does from now on belongs to no cell
 
     def _has_changed(self, name: str) -> bool:
         return not name.startswith("_") and self._before.get(name, _UNSET) is not self._namespace.get(name, _UNSET)
@@ -128,14 +161,22 @@ class Lineage:
         """Makes the cell that has just ended a maker of the variable `name`."""
         running, names = self._running, self._running.names
         if has_changed:
+            new = _Value(name)
             if earlier := self._made.get((running.cell, name)):
                 earlier.is_replaced = True
-            self._values[name] = self._made[running.cell, name] = _Value(name)
+                new.awaited = earlier.awaited | {maker.cell for maker in earlier.entries.values()}
+            self._values[name] = self._made[running.cell, name] = new
             self._functions[name] = names.functions.get(name, set())
+            running.made.append(new)
         value = self._values.setdefault(name, _Value(name))
+        value.awaited.discard(running.cell)
+        if running.has_failed and not has_changed and name not in names.filled and running.cell not in value.makers:
+            return  # a failed attempt from another cell has left it as it was
         if name in self._dicts and not has_changed:
             now, before = self._namespace[name], self._dicts[name]
-            value.entries |= {key: running for key in now if now[key] is not before.get(key, _UNSET)}
+            # A number that is set again may be the very same object, so nothing tells that it is left over.
+            fresh = [key for key in now if now[key] is not before.get(key, _UNSET) and not np.isscalar(now[key])]
+            value.entries |= dict.fromkeys(fresh, running)
         if name not in self._namespace and not running.has_failed:
             value.makers.clear()
         elif name in names.always_assigned - names.read and not running.has_failed:  # anew, to the very same object
@@ -143,20 +184,16 @@ class Lineage:
         else:
             value.makers[running.cell] = running
 
-    def _ancestors(self) -> list[_Execution]:
-        """The running cell, and all executions behind it."""
-        found = [self._running]
-        for reader in found:
-            found += {maker for value in reader.used for maker in value.makers.values()}.difference(found)
-        return found
-
-    def _problems(self, reader: _Execution, inputs: Collection[Path]) -> Iterator[tuple[str, str]]:
+    def _problems(
+        self, reader: _Execution, ancestors: list[_Execution], inputs: Collection[Path]
+    ) -> Iterator[tuple[str, str]]:
         """What is wrong with the things that one execution used, each with the cell to rerun from."""
         for name, then in reader.parameters.items():
             if not (then is (now := self._namespace.get(name)) or np.array_equal(then, now)):  # type: ignore[arg-type]
-                yield f"{name} is now {now!r}, but was {then!r} when it was used", reader.cell
+                cell = reader.cell if type(now) is type(then) else self._first.cell  # which converts it
+                yield f"{name} is now {now!r}, but was {then!r} when it was used", cell
         for path, then in reader.stamps.items():
-            if path in inputs and stamp(path) != then:
+            if path.resolve() in inputs and stamp(path) != then:
                 yield f"{path.name} has changed since it was read", reader.cell
         for value in reader.used:
             creator = next(iter(value.makers), reader.cell)
@@ -165,6 +202,11 @@ class Lineage:
                 is_circular = self._place(creator) >= self._place(reader.cell)
                 cell = self._first.cell if is_circular else reader.cell
                 yield f"`{value.name}` has been computed again since it was used", cell
+            elif _is_swapped(value, reader, ancestors):
+                yield f"another cell has assigned `{value.name}` since its first value was used", self._first.cell
+            for cell in value.awaited:
+                if self._place(cell) < self._place(reader.cell):
+                    yield f"`{value.name}` has been made anew, and lacks what a later cell put into it", cell
             if any(maker.has_failed for maker in value.makers.values()):
                 yield f"a cell that sets `{value.name}` did not finish", creator
             for key, maker in value.entries.items():
@@ -184,15 +226,15 @@ class Lineage:
         inputs
             Resolved paths of files that must not have changed since they were read.
         """
-        ancestors = self._ancestors()
-        problems = [problem for reader in ancestors for problem in self._problems(reader, inputs)]
-        seen = {path for reader in ancestors for path in reader.stamps}
+        ancestors = _behind(self._running)
+        problems = [problem for reader in ancestors for problem in self._problems(reader, ancestors, inputs)]
+        seen = {path.resolve() for reader in ancestors for path in reader.stamps}
         for path, then in self._at_start.items():
-            if path in inputs and path not in seen and stamp(path) != then:
+            if path.resolve() in set(inputs) - seen and stamp(path) != then:
                 problems.append((f"{path.name} has changed since the run began", self._first.cell))
         if problems:
             cause, cell = min(problems, key=lambda problem: self._place(problem[1]))
-            title = self._titles.get(cell, self._running.title)
+            title = self._titles.get(cell, "the top")
             raise OutOfDateError(f"{refusal} {cause}. Rerun from {title}.")
 
 

@@ -45,6 +45,7 @@ class TuningPanel(Explorer):
         self._bounds = optimizer.history.bounds
         self._last_click: tuple[object, float] = (None, 0.0)
         self._second_look = ""
+        self._draft: dict[str, str] = {}
         # Plain text, since a number field would pass off its initial 0 as a measurement.
         self.fields = {
             name: widgets.Text(description=name, style=STYLE, layout={"width": "220px"})
@@ -66,7 +67,7 @@ class TuningPanel(Explorer):
         self._ax = self.figure.subplots()
         self.figure.subplots_adjust(0.09, 0.2, 0.98, 0.88)
         self._start_next()
-        self.reading.observe(lambda _: self.update(self._load), "value")
+        self.reading.observe(lambda change: self.update(partial(self._turn_from, change.old)), "value")
         *knobs, value, error = self.fields.values()
         self.start(row(self.reading), row(*knobs), row(value, error), row(*self.controls.values()))
         # Messages belong beside the buttons that cause them.
@@ -96,6 +97,12 @@ class TuningPanel(Explorer):
         self.fields["value"].value = f"{reading.value:.6g}"
         self.fields["error"].value = f"{reading.error:.6g}"
 
+    def _turn_from(self, earlier: int) -> None:
+        """What was typed for a new reading is still there after a look at an old one."""
+        if earlier == NEW:
+            self._draft = {name: field.value for name, field in self.fields.items()}
+        self._load()
+
     def _load(self) -> None:
         """Fills the fields with the chosen reading, or with the setting to try."""
         is_new = self.reading.value == NEW
@@ -110,6 +117,10 @@ class TuningPanel(Explorer):
         texts = [repr(number).removesuffix(".0") for number in numbers]
         for field, text in zip(self.fields.values(), [*texts, "", ""], strict=False):
             field.value = text
+        if is_new:
+            for name, text in self._draft.items():
+                self.fields[name].value = text
+            self._draft = {}
         self.controls["tell"].description = "Record, and propose the next" if is_new else "Record the correction"
         self.controls["strike"].disabled = is_new
 

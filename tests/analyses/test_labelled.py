@@ -31,12 +31,12 @@ def test_a_chosen_signal_must_exist():
 def test_what_only_a_simulation_knows_is_no_feature_and_a_giveaway_is_reported(tmp_path):
     rng = np.random.default_rng(0)
     is_signal = rng.random(400) < 0.5
-    columns = {"pt": rng.normal(is_signal), "mcWeight": 1 + is_signal, "eventNumber": np.arange(400)}
+    columns = {"m_W": rng.normal(is_signal), "mcWeight": 1 + is_signal, "eventNumber": np.arange(400)}
     table = pd.DataFrame(columns | {"sample": 7 * is_signal, "label": np.where(is_signal, "Signal", "background")})
     table.to_csv(tmp_path / "events.csv", index=False)
     events = labelled_events(gpnb.read_table(tmp_path / "events.csv"), "label")
     verdict = check_features(events, "Signal")
     assert [warning.split()[0] for warning in verdict.warnings] == ["sample"]
-    assert "the features are pt, sample" in verdict.notes[0]
+    assert "the features are m_W, sample" in verdict.notes[0]
     assert "mcWeight, eventNumber" in verdict.notes[1]
     assert check_features(events.drop(columns="sample"), "Signal").ok

@@ -67,7 +67,13 @@ def test_a_campaign_survives_the_loss_of_a_worker(folder, scheduler):
 def test_waiting_for_workers_says_so_and_ctrl_c_stops_their_runs(folder, start):
     (folder / "f1.csv").write_text("a,b\n-1,1\n5,1\n")
     _, address = start("scheduler")
-    with subprocess.Popen([*CAMPAIGN, address], cwd=folder, stderr=subprocess.PIPE, text=True) as campaign:
+    # A job in the background inherits that Ctrl-C is ignored.
+    options = {
+        "stderr": subprocess.PIPE,
+        "text": True,
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    }
+    with subprocess.Popen([*CAMPAIGN, address], cwd=folder, **options) as campaign:
         assert "Waiting for workers" in campaign.stderr.readline()
         start("worker")
         kernel, worker = stuck_run(folder)

@@ -128,6 +128,7 @@ optimizer.tell({"v": 4}, 2.0)
     [
         str.rstrip,
         lambda text: text + "\n",
+        lambda text: text + 40 * "\0",
         lambda text: text.replace("\n", "\r\n\r\n"),
         lambda text: "\ufeff\n" + text,
         lambda text: text + '{"number": 3, "x": [2.',
@@ -157,6 +158,12 @@ def test_other_bounds_and_another_direction_keep_all_readings(tmp_path):
     assert narrower.study.x == {"v": 1}
     assert "3 evaluation(s) lie outside" in str(narrower.study.verdict)
     assert all(0 <= point["v"] <= 3 for point in narrower.ask(3))
+
+
+@pytest.mark.parametrize("method", ["gp", "paper", "random", "tpe"])
+def test_bounds_may_move_away_from_every_reading(tmp_path, method):
+    told(tmp_path / "run", READINGS, method=method).ask()
+    assert 20 <= told(tmp_path / "run", [], bounds=(20, 30), method=method).ask()["v"] <= 30
 
 
 def test_undo_takes_back_what_was_told_last_also_after_a_restart(tmp_path):

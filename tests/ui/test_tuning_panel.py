@@ -38,9 +38,11 @@ def test_an_early_typo_costs_no_later_reading(tmp_path):
     panel, _ = opened(tmp_path / "j")
     for value in 350, 4.25, 5.25, 6.25:
         record(panel, value=value)
+    panel.fields["value"].value = "7.5"
     panel.reading.value = 1
     assert panel.fields["value"].value == "350"
     record(panel, value=3.5)
+    assert panel.fields["value"].value == "7.5", "it was typed, and not yet recorded"
     panel.reading.value = 3
     panel.controls["strike"].click()
 
