@@ -1,7 +1,8 @@
-"""Time to fit an exact GP, against scikit-learn, george and GPyTorch.
+"""Time to fit an exact GP and to get its band at 200 points, against scikit-learn, george and GPyTorch.
 
 Every fit runs in a process of its own, on one thread, after a warm-up on 50 points. The peers get one sensible start
-on standardised data, float64, a Cholesky factor, analytic gradients and L-BFGS-B. gpnb gets no start.
+on standardised data, float64, a Cholesky factor, analytic gradients and L-BFGS-B. gpnb gets no start, and averages
+over the hyperparameters.
 """
 
 import time
@@ -24,7 +25,9 @@ def simulate(size, inputs):
 def fit_gpnb(x, y, kernel):
     import gpnb
 
-    return gpnb.GP(gpnb.RBF() if kernel == "RBF" else gpnb.Matern(2.5), mean=0.0).fit(x, y).log_likelihood
+    post = gpnb.GP(gpnb.RBF() if kernel == "RBF" else gpnb.Matern(2.5), mean=0.0).fit(x, y)
+    post.predict(x[:200] / 2)
+    return post.log_likelihood
 
 
 def fit_sklearn(x, y, kernel):
@@ -33,7 +36,9 @@ def fit_sklearn(x, y, kernel):
     lengths = np.full(x.shape[1], START["lengthscale"])
     shape = kernels.RBF(lengths) if kernel == "RBF" else kernels.Matern(lengths, nu=2.5)
     total = START["amplitude"] ** 2 * shape + kernels.WhiteKernel(START["noise"] ** 2)
-    return GaussianProcessRegressor(total).fit(x, y).log_marginal_likelihood_value_
+    fitted = GaussianProcessRegressor(total).fit(x, y)
+    fitted.predict(x[:200] / 2, return_std=True)
+    return fitted.log_marginal_likelihood_value_
 
 
 def fit_george(x, y, kernel):
@@ -48,7 +53,9 @@ def fit_george(x, y, kernel):
         gp.set_parameter_vector(vector)
         return -gp.log_likelihood(y, quiet=True), -gp.grad_log_likelihood(y, quiet=True)
 
-    return -minimize(objective, gp.get_parameter_vector(), jac=True, method="L-BFGS-B").fun
+    found = minimize(objective, gp.get_parameter_vector(), jac=True, method="L-BFGS-B")
+    gp.predict(y, x[:200] / 2, return_var=True)
+    return -found.fun
 
 
 def fit_gpytorch(x, y, kernel):
@@ -70,15 +77,15 @@ def fit_gpytorch(x, y, kernel):
         return loss.item(), torch.nn.utils.parameters_to_vector(torch.autograd.grad(loss, parameters)).numpy()
 
     start = torch.nn.utils.parameters_to_vector(parameters).detach().numpy()
-    return -minimize(objective, start, jac=True, method="L-BFGS-B").fun
+    return -minimize(objective, start, jac=True, method="L-BFGS-B").fun  # and no band, which favours it
 
 
 def timed(fit, size, inputs, kernel):
     fit(*simulate(50, inputs), kernel)
     x, y = simulate(size, inputs)
-    start = time.perf_counter()
+    start = time.process_time()
     log_likelihood = fit(x, y, kernel)
-    return time.perf_counter() - start, float(log_likelihood)
+    return time.process_time() - start, float(log_likelihood)
 
 
 CASES = [(size, inputs, kernel) for size in (300, 2000) for inputs in (1, 4) for kernel in ("RBF", "Matérn 5/2")]
@@ -88,7 +95,7 @@ CASES += [(5000, 1, "RBF"), (5000, 4, "RBF")]
 def rows(cases):
     for size, inputs, kernel in cases:
         fits = fit_gpnb, fit_sklearn, fit_george, fit_gpytorch
-        seconds, heights = np.array([in_own_process(timed, fit, size, inputs, kernel) for fit in fits]).T
+        seconds, log_likelihoods = np.array([in_own_process(timed, fit, size, inputs, kernel) for fit in fits]).T
         times = [f"{value:.2f}" for value in seconds]
         yield (
             size,
@@ -96,7 +103,7 @@ def rows(cases):
             kernel,
             *times,
             f"{seconds[1:].min() / seconds[0]:.1f}",
-            f"{heights[0] - heights[1:].max():+.4f}",
+            f"{log_likelihoods[0] - log_likelihoods[1:].max():+.4f}",
         )
 
 

@@ -27,6 +27,7 @@ from .gp.formulas import (
 from .gp.kernel import Mirror as Mirror
 from .gp.outputs import MultiOutputGP as MultiOutputGP
 from .gp.parameters import Fixed as Fixed
+from .gp.priors import LogNormal as LogNormal
 from .gp.sparse.likelihoods import Bernoulli as Bernoulli, Poisson as Poisson, StudentT as StudentT
 from .gp.sparse.prior import SVGP as SVGP
 from .io.histogram_files import read_histogram as read_histogram

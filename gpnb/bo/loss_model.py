@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from gpnb.arrays import FloatArray
 from gpnb.bo.surrogate import Surrogate
 from gpnb.gp import fitting
 from gpnb.gp.data import Data
@@ -19,10 +18,13 @@ from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Leaf, Pairs, hyperparameter
 from gpnb.gp.parameters import Role, Setting
+from gpnb.gp.priors import LogNormal
 from gpnb.gp.search_space import SearchSpace
 
-# Widths of the log-normal priors. A few points cannot fix one length scale per input, so they are tied to each other.
-LENGTHS_APART, LENGTHS_TOGETHER, OTHERS = 0.7, 2.0, 4.0
+# The factors of the log-normal priors. A few points cannot fix one length scale per input, so they are tied together.
+LENGTHS_APART = 2.0
+LENGTHS_TOGETHER = 7.4
+SIZES = 55.0
 
 
 @dataclass(frozen=True)
@@ -65,27 +67,21 @@ def fit_loss_model(
     With `refit` it climbs from the `earlier` hyperparameters, and with `afresh` also from the usual ones.
     """
     problem = _PRIOR.problem(data)
-    space = SearchSpace(_PRIOR.parameters, problem.data, unknown_mean=True)
-    size, spread = data.x.shape[1], data.y.std() or 1.0
-    usual: dict[str, Any] = {"matern.lengthscale": 0.3 * size**0.5, "matern.amplitude": spread}
-    usual |= {"quadratic.amplitude": 0.3 * spread, "noise": 1e-3 * spread}
-    centre, is_length = space.coordinates(usual), np.array([role is Role.LENGTH for role in space.roles])
-    apart = np.diag(np.where(is_length, LENGTHS_APART, OTHERS) ** 2)
-    precision = np.linalg.inv(apart + LENGTHS_TOGETHER**2 * np.outer(is_length, is_length))
-
-    def log_prior(u: FloatArray) -> tuple[float, FloatArray]:
-        pull = precision @ (centre - u)
-        return float(pull @ (u - centre)) / 2, pull
-
+    spread = data.y.std() or 1.0
+    sizes = {"matern.amplitude": spread, "quadratic.amplitude": 0.3 * spread, "noise": 1e-3 * spread}
+    priors = {name: LogNormal(size, SIZES) for name, size in sizes.items()}
+    priors["matern.lengthscale"] = LogNormal(0.3 * data.x.shape[1] ** 0.5, LENGTHS_APART, LENGTHS_TOGETHER)
+    usual = {name: prior.median for name, prior in priors.items()}
+    space = SearchSpace(_PRIOR.parameters, problem.data, unknown_mean=True, priors=priors)
     climbs = [(space.coordinates(earlier), steps)] if earlier else []
     if afresh or not earlier:
         # Exact data and noisy data are two optima, so a fresh start tries the one that the fit is not in.
         noisy = earlier.get("noise", np.inf) < 0.03 * spread
-        climbs.append((space.coordinates(usual | {"noise": 0.3 * spread}) if noisy else centre, 2 * steps))
+        climbs.append((space.coordinates(usual | {"noise": 0.3 * spread} if noisy else usual), 2 * steps))
     quadratic = _as_quadratic(data)
     if quadratic and earlier.get("matern.amplitude", np.inf) > max(7 * quadratic["matern.amplitude"], 3e-3 * spread):
         climbs.append((space.coordinates(usual | quadratic), 2 * steps))
     if len(climbs) == 1 and earlier and not refit:
         return Surrogate(fitting.solve(problem, space.values(climbs[0][0])))
-    optima = [fitting.climb(problem, space, start, limit, 0.1, log_prior) for start, limit in climbs]
-    return Surrogate(fitting.solve(problem, space.values(max(optima, key=lambda optimum: optimum.log_likelihood).u)))
+    optima = [fitting.climb(problem, space, start, limit, 0.1) for start, limit in climbs]
+    return Surrogate(fitting.solve(problem, space.values(max(optima, key=lambda optimum: optimum.log_posterior).u)))

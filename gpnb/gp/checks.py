@@ -9,6 +9,7 @@ from scipy.stats import chi2, norm
 from gpnb.arrays import FloatArray
 from gpnb.gp.fitting import Fit
 from gpnb.gp.parameters import SCALES, Parameter, Role
+from gpnb.gp.scatter import Scatter
 from gpnb.gp.solver import ExactSolver
 from gpnb.results import rounded
 from gpnb.verdicts import Finding, Verdict, left_out, note, warning
@@ -21,6 +22,7 @@ def check_data(solver: ExactSolver, pulls: FloatArray) -> Iterator[Finding]:
     """Whether the model describes the data."""
     yield from check_pulls(pulls)
     yield from _far_origin(solver)
+    yield from check_scatter(solver.problem.scatter, solver.problem.data.x, float(solver.values["noise"]))
     yield from left_out(solver.problem.data.dropped)
     if size := solver.jitter**0.5:
         sentence = f"The covariance was singular, so noise of {size:.0e} times the amplitude was added."
@@ -54,16 +56,19 @@ def check_held_out(pulls: FloatArray) -> Verdict:
     return Verdict([note("held_out", f"{found}.", width=width)])
 
 
-def check_fit(fit: Fit, variances: FloatArray) -> Iterator[Finding]:
-    """Whether the best-fit hyperparameters can be taken as known."""
+def check_fit(fit: Fit, variances: FloatArray, is_averaged: bool) -> Iterator[Finding]:
+    """Whether the hyperparameters were found. What the data leave open about them is no fault in an averaged band."""
     space, best, points = fit.space, fit.optima[0], len(variances)
     if not best.converged:
         yield warning(
             "not_converged", "The fit did not converge. Give starting values, or hold a parameter with Fixed."
         )
-    if points < 3 * len(space):
-        sentence = f"{points} points cannot fix {len(space)} hyperparameters. Hold some with Fixed."
+    if points < (2 if is_averaged else 3) * len(space):
+        sentence = (
+            f"{points} points cannot fix {len(space)} hyperparameters. Hold some with Fixed, or give a LogNormal."
+        )
         yield warning("too_few_points", sentence, points=points)
+    doubt, outcome = (note, "The band allows for that.") if is_averaged else (warning, "The band may be too narrow.")
     sides, values = space.at_bounds(best.u), space.values(best.u)
     invisible = 0.1 * np.sqrt((variances.min() + values["noise"] ** 2) / points)
     for parameter in space.free:
@@ -80,21 +85,27 @@ def check_fit(fit: Fit, variances: FloatArray) -> Iterator[Finding]:
                 "idle_inputs", f"The data do not depend on input(s) {idle}: {name} is at its bound.", inputs=idle
             )
         elif parameter.role in SCALES and side.max() <= 0:
-            sentence = f"{name} fell to zero: the data do not show this term, and the band leaves it out."
-            yield warning("amplitude_vanished", sentence)
+            yield doubt("amplitude_vanished", f"{name} fell to zero, but a small one is possible. {outcome}")
         else:
-            sentence = f"{name} is at a bound of the search ({_text(values[name])}). Fix it, or change the kernel."
-            yield warning("at_bound", sentence)
+            yield doubt("at_bound", f"{name} is at a bound of the search ({_text(values[name])}). {outcome}")
     for rival in fit.optima[1:2]:
         moved = np.abs(rival.u - best.u)
-        if (drop := best.log_likelihood - rival.log_likelihood) < 2 and moved.max() > 0.5:
+        if (drop := best.log_posterior - rival.log_posterior) < 2 and moved.max() > 0.5:
             name = max(space.names, key=lambda name: np.max(moved[space.places[name]]))
-            yield warning(
+            yield doubt(
                 "second_optimum",
                 f"{name} is poorly constrained: a second optimum at {_text(space.values(rival.u)[name])} is only "
-                f"{drop:.1f} lower in log L. A band at the best fit alone may be too narrow.",
+                f"{drop:.1f} lower in log L. {outcome}",
                 drop=drop,
             )
+
+
+def check_scatter(scatter: Scatter | None, x: FloatArray, noise: float) -> Iterator[Finding]:
+    """Says so if the noise changes."""
+    if scatter:
+        low, high = noise * np.quantile(scatter(x), [0, 1])
+        sentence = f"The noise changes with x, from {low:.2g} to {high:.2g}. The band allows for that."
+        yield note("scatter_changes", sentence, low=low, high=high)
 
 
 def _text(value: FloatArray) -> str:

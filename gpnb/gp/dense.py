@@ -20,6 +20,7 @@ PREDICTION_CHUNK = 2**22
 class DenseSolver(ExactSolver):
     quick_size = 200
     growth = 2.2
+    sampling_budget = 4000
 
     def __init__(self, problem: Problem, values: Values) -> None:
         self._device = problem.device
@@ -48,7 +49,7 @@ class DenseSolver(ExactSolver):
             diagonal.add_(self._device.tensor(data.variances))
         else:
             covariance.add_(self._device.tensor(data.covariance))
-        diagonal.add_(self._tensors["noise"] ** 2).mul_(1 + jitter)
+        diagonal.add_(self._device.tensor(self.values["noise"] ** 2 * self.problem.factors_of_data)).mul_(1 + jitter)
         self._factor, failed = torch.linalg.cholesky_ex(covariance)
         pivots = self._factor.diagonal().numpy(force=True) ** 2
         # A pivot at the level of rounding is luck, and would give nonsense.
@@ -103,7 +104,9 @@ class DenseSolver(ExactSolver):
         )
         sensitivity = torch.cholesky_inverse(self._factor).T.addmm_(weights, weights.T, beta=-1)
         slopes = {name: np.zeros_like(self.values[name]) for name in space.names}
-        slopes["noise"] = self.values["noise"] * float(sensitivity.trace())
+        slopes["noise"] = self.values["noise"] * (
+            sensitivity.diagonal().numpy(force=True) @ self.problem.factors_of_data
+        )
         free = {name: self._tensors[name].detach().requires_grad_() for name in space.names if name != "noise"}
         if free:
             with torch.enable_grad():
@@ -118,7 +121,7 @@ class DenseSolver(ExactSolver):
         return space.chain_rule(slopes, u)
 
     def _times_covariance(self, values: Values, vector: Tensor) -> Tensor:
-        product = float(values["noise"]) ** 2 * vector
+        product = self._device.tensor(values["noise"] ** 2 * self.problem.factors_of_data) * vector
         for rows, strip in self._lower_strips(self._device.tensors(values)):
             product[rows] += strip @ vector[: rows.stop]
             product[: rows.start] += vector[rows] @ strip[:, : rows.start]

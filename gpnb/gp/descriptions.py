@@ -10,6 +10,7 @@ from gpnb.gp import formulas
 from gpnb.gp.foreign import FromGPyTorch
 from gpnb.gp.kernel import Kernel, Mirror, Product, Sum
 from gpnb.gp.parameters import Fixed, Values
+from gpnb.gp.priors import LogNormal
 
 _KERNELS = {
     kind.__name__: kind
@@ -24,6 +25,8 @@ def describe(thing: Any) -> Any:
     """A kernel or a setting, as JSON."""
     if isinstance(thing, Fixed):
         return {"fixed": describe(thing.value)}
+    if isinstance(thing, LogNormal):
+        return {"prior": vars(thing)}
     if isinstance(thing, tuple):
         return [describe(item) for item in thing]
     if not isinstance(thing, Kernel):
@@ -43,6 +46,8 @@ def rebuild(entry: Any, modules: Iterator[Any]) -> Any:
         return entry
     if "fixed" in entry:
         return Fixed(entry["fixed"])
+    if "prior" in entry:
+        return LogNormal(**entry["prior"])
     settings = {name: rebuild(value, modules) for name, value in entry.items() if name != "type"}
     if entry["type"] != "FromGPyTorch":
         return _KERNELS[entry["type"]](**settings)

@@ -1,6 +1,5 @@
 """The hyperparameter fitter: several starts on few points, then a few well-aimed steps on all of them."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -26,7 +25,8 @@ TOLERANCE = 1e-3
 @dataclass(frozen=True, eq=False)
 class Optimum:
     u: FloatArray
-    log_likelihood: float
+    #: Without priors, this is log L.
+    log_posterior: float
     converged: bool
 
 
@@ -54,34 +54,36 @@ def solve(problem: Problem, values: Values) -> ExactSolver:
     return solver_type(problem)(problem, values)
 
 
-def climb(
-    problem: Problem,
-    space: SearchSpace,
-    start: FloatArray,
-    steps: int = 200,
-    tolerance: float = 1e-7,
-    log_prior: Callable[[FloatArray], tuple[float, FloatArray]] | None = None,
-) -> Optimum:
-    """The optimum uphill from `start`, by L-BFGS-B. `log_prior` gives a term to add, and its gradient."""
-    if not len(space):
-        return Optimum(start, solve(problem, space.values(start)).log_likelihood, True)
+def log_posterior(problem: Problem, space: SearchSpace, u: FloatArray) -> float:
+    """log L plus the log of any priors."""
+    return solve(problem, space.values(u)).log_likelihood + space.log_prior(u)[0]
 
-    def height_and_slope(u: FloatArray) -> tuple[float, FloatArray]:
-        solver, (extra, pull) = solve(problem, space.values(u)), log_prior(u) if log_prior else (0.0, 0.0)
-        return solver.log_likelihood + extra, solver.gradient(space, u) + pull
+
+def climb(
+    problem: Problem, space: SearchSpace, start: FloatArray, steps: int = 200, tolerance: float = 1e-7
+) -> Optimum:
+    """The optimum uphill from `start`, by L-BFGS-B."""
+    if not len(space):
+        return Optimum(start, log_posterior(problem, space, start), True)
+
+    def value_and_gradient(u: FloatArray) -> tuple[float, FloatArray]:
+        solver = solve(problem, space.values(u))
+        log_prior, prior_gradient, _ = space.log_prior(u)
+        return solver.log_likelihood + log_prior, solver.gradient(space, u) + prior_gradient
 
     # Measured from the start, since the units of y shift log L. Scaled, since the first step is the gradient itself,
     # and would land in a corner where the likelihood is flat.
-    base, first_slope = height_and_slope(start)
-    scale, heights = max(1.0, float(np.linalg.norm(first_slope))), [0.0]
+    base, first_gradient = value_and_gradient(start)
+    scale = max(1.0, float(np.linalg.norm(first_gradient)))
+    gains = [0.0]
 
     def objective(u: FloatArray) -> tuple[float, FloatArray]:
-        height, slope = (base, first_slope) if np.array_equal(u, start) else height_and_slope(u)
-        return (base - height) / scale, -slope / scale
+        value, gradient = (base, first_gradient) if np.array_equal(u, start) else value_and_gradient(u)
+        return (base - value) / scale, -gradient / scale
 
     def stop_when_flat(intermediate_result: OptimizeResult) -> None:
-        heights.append(-intermediate_result.fun * scale)
-        if len(heights) > 2 and heights[-1] - heights[-3] < tolerance:
+        gains.append(-intermediate_result.fun * scale)
+        if len(gains) > 2 and gains[-1] - gains[-3] < tolerance:
             raise StopIteration
 
     options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 0, "gtol": 1e-10, "maxls": 8, "maxcor": 20}
@@ -102,35 +104,45 @@ def _newton_step(
     return lsq_linear(root.T, np.linalg.solve(root, gradient / scale), limits, method="bvls").x / scale
 
 
-def polish(problem: Problem, space: SearchSpace, u: FloatArray, tolerance: float) -> tuple[Optimum, ExactSolver]:
-    """The optimum near u, by Newton steps: the solver's information first, then BFGS updates of it."""
+def polish(
+    problem: Problem, space: SearchSpace, u: FloatArray, tolerance: float
+) -> tuple[Optimum, ExactSolver, FloatArray]:
+    """The optimum near u, and its solution and curvature.
+
+    It takes Newton steps: with the solver's information first, and then with BFGS updates of it.
+    """
     solver = solve(problem, space.values(u))
-    gradient, curvature, reach = solver.gradient(space, u), solver.information(space, u), 1.0
+    log_prior, gradient, curvature = space.log_prior(u)
+    value = solver.log_likelihood + log_prior
+    gradient += solver.gradient(space, u)
+    curvature += solver.information(space, u)
+    reach = 1.0
     for _ in range(60):
         step = _newton_step(space, u, gradient, curvature, reach)
-        promised = gradient @ step - step @ curvature @ step / 2
+        along = curvature @ step
+        promised = gradient @ step - along @ step / 2
         trial = solve(problem, space.values(u + step))
-        gain = trial.log_likelihood - solver.log_likelihood
+        log_prior, prior_gradient, prior_curvature = space.log_prior(u + step)
+        gain = trial.log_likelihood + log_prior - value
         if gain > 0:
-            u, solver = u + step, trial
+            u, solver, value = u + step, trial, value + gain
         if promised < tolerance or (promised < 30 * tolerance and abs(gain / promised - 1) < 0.2):
-            return Optimum(u, solver.log_likelihood, True), solver
+            return Optimum(u, value, True), solver, curvature
         if not gain > 0:
             # Stiffen the model along this step, so that it would have predicted what happened.
-            along = curvature @ step
             if along @ step > 1e-100 and np.isfinite(gain):
                 curvature = curvature + 2 * (promised - gain) * np.outer(along, along) / (along @ step) ** 2
             reach = np.abs(step).max() / 2
             continue
         reach = min(2 * reach, 2.0) if gain > promised / 2 else reach
-        change, gradient = gradient, solver.gradient(space, u)
-        change = change - gradient
+        before, gradient = gradient, solver.gradient(space, u) + prior_gradient
+        change = before - gradient
         if np.abs(step).max() > 0.5:  # too far for the old curvature to be of use
-            curvature = solver.information(space, u)
-        if min(change @ step, step @ curvature @ step) > 1e-100:
+            curvature = solver.information(space, u) + prior_curvature
             along = curvature @ step
+        if min(change @ step, along @ step) > 1e-100:
             curvature = curvature + np.outer(change, change) / (change @ step) - np.outer(along, along) / (along @ step)
-    return Optimum(u, solver.log_likelihood, False), solver
+    return Optimum(u, value, False), solver, curvature
 
 
 def _subset(data: Data, size: int) -> Data:
@@ -145,17 +157,13 @@ def _subset(data: Data, size: int) -> Data:
     return data.take(np.flatnonzero(chosen))
 
 
-def _log_likelihood(problem: Problem, space: SearchSpace, u: FloatArray) -> float:
-    return solve(problem, space.values(u)).log_likelihood
-
-
-def _distinct(optima: list[Optimum], tie: float = 5e-3) -> list[Optimum]:
+def distinct(optima: list[Optimum], tie: float = 5e-3) -> list[Optimum]:
     """Best first, without repeats. Of two that are equally good the earlier stays: the user's own start is first."""
     kept: list[Optimum] = []
     for optimum in optima:
-        if all(abs(optimum.log_likelihood - other.log_likelihood) > tie for other in kept):
+        if all(abs(optimum.log_posterior - other.log_posterior) > tie for other in kept):
             kept.append(optimum)
-    return sorted(kept, key=lambda optimum: -optimum.log_likelihood)
+    return sorted(kept, key=lambda optimum: -optimum.log_posterior)
 
 
 def _explore(problem: Problem, space: SearchSpace, tolerance: float) -> list[Optimum]:
@@ -165,24 +173,24 @@ def _explore(problem: Problem, space: SearchSpace, tolerance: float) -> list[Opt
     groups = np.split(candidates, climbs)
     if not np.isnan(space.given).all():
         groups.insert(0, np.unique(np.where(np.isnan(space.given), candidates, space.given), axis=0))
-    starts = [max(group, key=lambda u: _log_likelihood(problem, space, u)) for group in groups]
+    starts = [max(group, key=lambda u: log_posterior(problem, space, u)) for group in groups]
     # A rough climb ends anywhere near its optimum, and must not let a twin with swapped terms displace the user's.
-    return _distinct([climb(problem, space, start, tolerance=tolerance) for start in starts], max(5e-3, 20 * tolerance))
+    return distinct([climb(problem, space, start, tolerance=tolerance) for start in starts], max(5e-3, 20 * tolerance))
 
 
-def _sees_structure(problem: Problem, optimum: Optimum) -> bool:
+def _sees_structure(solver: ExactSolver) -> bool:
     """Whether the optimum clearly beats white noise. A faint signal may show only in more data."""
-    data = problem.data
+    problem, data = solver.problem, solver.problem.data
     residuals = data.y - problem.offset
     excess = np.linspace(0, 1, 11)[1:, None] * np.mean(residuals**2) + 1e-300
     variances = np.vstack([data.variances + excess, np.maximum(data.variances, 1e-6 * excess[0])])
     white = -0.5 * np.min(np.sum(residuals**2 / variances + np.log(2 * np.pi * variances), axis=1))
     lost_with_mean = 0.5 * np.log(2 * np.pi * excess[-1, 0] / len(data)) if problem.unknown_mean else 0.0
-    return bool(optimum.log_likelihood > white + lost_with_mean + 15)
+    return bool(solver.log_likelihood > white + lost_with_mean + 15)
 
 
 def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, ExactSolver]:
-    """Maximises the marginal likelihood (Eq. 7)."""
+    """Finds the modes of the marginal likelihood (Eq. 7), times any priors."""
     kind = solver_type(problem)
     count, size = len(problem.data), kind.quick_size
     if not len(space):
@@ -195,7 +203,7 @@ def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, ExactSolver]:
             optima = _explore(part, space, 1e-7 if whole else 1e-2)
         if whole:
             return Fit(space, tuple(optima)), solve(problem, space.values(optima[0].u))
-        if _sees_structure(part, optima[0]):
+        if _sees_structure(solve(part, space.values(optima[0].u))):
             break
         size *= 3
     # Each rung of the ladder costs a small part of the next, and saves it some steps.
@@ -213,15 +221,15 @@ def _refine(
     problem: Problem, space: SearchSpace, optima: list[Optimum], tolerance: float
 ) -> tuple[list[Optimum], ExactSolver]:
     """Carries the optima of a subset over to more data, and drops those that have no chance."""
-    rivals = [optimum.u for optimum in optima if optimum.log_likelihood > optima[0].log_likelihood - 10]
+    rivals = [optimum.u for optimum in optima if optimum.log_posterior > optima[0].log_posterior - 10]
     rivals = [u for i, u in enumerate(rivals) if all(np.abs(u - other).max() > 0.3 for other in rivals[:i])]
     if len(rivals) > 1:
-        scores = np.array([_log_likelihood(problem, space, u) for u in rivals])
+        scores = np.array([log_posterior(problem, space, u) for u in rivals])
         rivals = [rivals[i] for i in np.argsort(-scores) if scores[i] > scores.max() - 20]
     found: list[Optimum] = []
     for u in rivals:
-        optimum, solver = polish(problem, space, u, tolerance)
-        if not found or optimum.log_likelihood > found[0].log_likelihood + 5e-3:
+        optimum, solver, _ = polish(problem, space, u, tolerance)
+        if not found or optimum.log_posterior > found[0].log_posterior + 5e-3:
             best = solver
-        found = _distinct([*found, optimum])
+        found = distinct([*found, optimum])
     return found, best

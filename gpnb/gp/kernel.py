@@ -153,7 +153,7 @@ class Leaf(Kernel):
             if self.scale == "held" and role is Role.AMPLITUDE and setting is None:
                 continue
             if self.scale == "held" and role in SCALES and not isinstance(setting, Fixed):
-                setting = Fixed(1.0 if setting is None else setting)
+                setting = Fixed(1.0 if setting is None else getattr(setting, "median", setting))
             parameters[name] = Parameter(prefix + name, role, setting, inputs, self.scale != "own")
         return parameters
 

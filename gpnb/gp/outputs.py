@@ -23,6 +23,7 @@ from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Kernel, Leaf, Pairs, Product
 from gpnb.gp.model import Supplied
 from gpnb.gp.parameters import Fixed, Role, Values
+from gpnb.gp.priors import Plateau
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.solver import ExactSolver, Problem
 from gpnb.results import Prediction, Result
@@ -35,7 +36,7 @@ FIT_SIZE = 1500
 #: What a further pattern must gain in log L for each loading.
 PRICE = 1.5
 #: The data must insist on it if less than this share of an output's size is its own.
-KNEE = 0.3
+OWN_SHARE = 0.35
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class _Coupling(Leaf):
 
     def _declared(self) -> Iterator[tuple[str, Role, Any]]:
         yield "loadings", Role.REAL, np.zeros(self.outputs * self.rank)
-        yield "own", Role.REAL, np.ones(self.outputs)
+        yield "own", Role.RATIO, np.ones(self.outputs)
 
     def formula(self, pairs: Pairs, loadings: Tensor, own: Tensor) -> Tensor:
         loadings = loadings.view(self.outputs, self.rank)
@@ -173,18 +174,16 @@ class MultiOutputGP:
         centres, sizes = groups.mean().to_numpy(), groups.std(ddof=0).replace(0, 1).to_numpy()
         data = replace(data, y=(data.y - centres[owner]) / sizes[owner], variances=data.variances / sizes[owner] ** 2)
         parts = [replace(part := data.take(np.flatnonzero(owner == i)), x=part.x[:, :-1]) for i in range(len(labels))]
-        alone = [GP(self.kernel).fit_checked(part) for part in parts]
+        alone = [GP(self.kernel).best_fit(part) for part in parts]
         noises = np.array([fit.solver.values["noise"] for fit in alone])
-        data, scaling = (
-            replace(data, variances=data.variances + noises[owner] ** 2),
-            np.array([centres, sizes, sizes * noises]),
-        )
-        powers, patterns = np.linalg.eigh(
-            np.cov([fit.predict(data.x[:: 1 + len(data) // 500, :-1]).mean for fit in alone])
-        )
-        sample, loadings = _stretches(data), 0.9 * patterns * np.sqrt(np.abs(powers) + 1e-4)
+        data = replace(data, variances=data.variances + noises[owner] ** 2)
+        scaling = np.array([centres, sizes, sizes * noises])
+        curves = [fit.predict(data.x[:: 1 + len(data) // 500, :-1]).mean for fit in alone]
+        powers, patterns = np.linalg.eigh(np.cov(curves))
+        loadings = 0.9 * patterns * np.sqrt(np.abs(powers) + 1e-4)
+        sample = _stretches(data)
         # One output alone may end at a freak length scale or period, so the joint likelihood picks among several.
-        held = [GP(_without_size(self.kernel)).fit_checked(part) for part in parts[:2]]
+        held = [GP(_without_size(self.kernel)).best_fit(part) for part in parts[:2]]
         common = {"loadings": loadings[:, -1], "own": np.full(len(labels), 0.4), "noise": np.array(0.0)}
         fixed = {p.name: p.given for p in held[0].prior.parameters if p.fixed and p.given is not None}
         starts = [{**fit.solver.values, **common, **fixed} for fit in alone[:8] + held]
@@ -194,10 +193,10 @@ class MultiOutputGP:
 
         best: tuple[float, int, Values] = -np.inf, ranks[0], start
         for rank in ranks:
-            height, values = _fitted(
-                _problem(self.kernel, sample, len(labels), rank), {**best[2], "loadings": loadings[:, -rank:].ravel()}
-            )
-            if (merit := height - PRICE * rank * len(labels)) < best[0]:
+            problem = _problem(self.kernel, sample, len(labels), rank)
+            start = {**best[2], "loadings": loadings[:, -rank:].ravel()}
+            log_posterior, values = _fitted(problem, start, np.linalg.norm(loadings, axis=1) / 0.9)
+            if (merit := log_posterior - PRICE * rank * len(labels)) < best[0]:
                 break
             best = merit, rank, values
         solver = fitting.solve(_problem(self.kernel, data, len(labels), best[1]), best[2])
@@ -210,19 +209,10 @@ def _stretches(data: Data) -> Data:
     return data.take(np.concatenate([part[: FIT_SIZE // count] for part in np.array_split(order, count)]))
 
 
-def _fitted(problem: Problem, start: Values) -> tuple[float, Values]:
+def _fitted(problem: Problem, start: Values, sizes: FloatArray) -> tuple[float, Values]:
     """Left alone, an output's own part often falls to zero, and the others would then claim to know it exactly."""
-    space = SearchSpace(GP(problem.kernel, noise=Fixed(0.0)).parameters, problem.data, unknown_mean=False)
-    own, shared = space.places["own"], space.places["loadings"]
-    space.lower[own] = 1e-3
-
-    def log_prior(u: FloatArray) -> tuple[float, FloatArray]:
-        """(s² / (s² + KNEE²))³ for each output's own share s: flat for large shares, and a wall towards 0."""
-        slope, loadings = np.zeros_like(u), u[shared].reshape(len(u[own]), -1)
-        widened = (1 + KNEE**2) * u[own] ** 2 + KNEE**2 * np.square(loadings).sum(1)
-        slope[own] = 1 / u[own] - (1 + KNEE**2) * u[own] / widened
-        slope[shared] = -(KNEE**2) * (loadings / widened[:, None]).ravel()
-        return float(3 * np.log(u[own] ** 2 / widened).sum()), 6 * slope
-
-    found = fitting.climb(problem, space, space.coordinates(start), 60, 0.1, log_prior)
-    return found.log_likelihood, space.values(found.u)
+    parameters = GP(problem.kernel, noise=Fixed(0.0)).parameters
+    priors = {"own": Plateau(OWN_SHARE * sizes, 1e3, power=6)}
+    space = SearchSpace(parameters, problem.data, unknown_mean=False, priors=priors)
+    found = fitting.climb(problem, space, space.coordinates(start), steps=60, tolerance=0.1)
+    return found.log_posterior, space.values(found.u)

@@ -1,7 +1,7 @@
 """Hyperparameters: what a user may give for one, and what its units are."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -9,18 +9,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpnb.arrays import FloatArray, as_floats
+from gpnb.gp.priors import LogNormal
 
 Values: TypeAlias = Mapping[str, FloatArray]
 
 
 @dataclass(frozen=True)
 class Fixed:
-    """Holds a hyperparameter at `value` during a fit."""
+    """Holds a hyperparameter during a fit. Give it in place of a value.
+
+    Parameters
+    ----------
+    value
+        One number, or a list with one for each input.
+
+    Examples
+    --------
+    >>> gpnb.GP(gpnb.RBF(), noise=gpnb.Fixed(0.1)).fit(x, y).params["noise"]
+    0.1
+    """
 
     value: Any
 
 
-Setting: TypeAlias = ArrayLike | Fixed | None
+Setting: TypeAlias = ArrayLike | Fixed | LogNormal | None
 
 
 class Role(Enum):
@@ -61,11 +73,17 @@ class Parameter:
 
     @property
     def given(self) -> FloatArray | None:
-        value = self.setting.value if isinstance(self.setting, Fixed) else self.setting
+        value = _value_of(self.setting)
         return None if value is None else np.array(value, dtype=np.float64)
 
     def columns(self, x: FloatArray) -> FloatArray:
         return x if self.inputs is None else x[:, self.inputs]
+
+
+def _value_of(setting: Setting) -> Any:
+    if isinstance(setting, LogNormal):
+        return setting.median
+    return setting.value if isinstance(setting, Fixed) else setting
 
 
 def plain(values: ArrayLike, name: str) -> Any:
@@ -80,14 +98,16 @@ def checked(setting: Setting, name: str, role: Role) -> Setting:
     """`setting` in plain form, or an error if it cannot play `role`."""
     if setting is None:
         return None
-    value = plain(setting.value if isinstance(setting, Fixed) else setting, name)
+    value = plain(_value_of(setting), name)
     if np.ndim(value) and role not in PER_INPUT:
         raise ValueError(f"{name} must be a single number; got {value}.")
-    may_be_zero = role in (*SCALES, Role.NOISE) or name in ("bias", "growth")
+    may_be_zero = (role in (*SCALES, Role.NOISE) or name in ("bias", "growth")) and not isinstance(setting, LogNormal)
     if np.min(value) < 0 or (np.min(value) == 0 and not may_be_zero):
         raise ValueError(f"{name} must be positive; got {value}.")
     if np.isinf(value).any() and not (role is Role.REACH and isinstance(setting, Fixed)):
         raise ValueError(f"{name} must be finite; got {value}.")
+    if isinstance(setting, LogNormal):
+        return replace(setting, median=value)
     return Fixed(value) if isinstance(setting, Fixed) else value
 
 

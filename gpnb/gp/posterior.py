@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from gpnb.arrays import FloatArray, Seed, as_floats, read_only
 from gpnb.gp import quadrature, uncertainty
+from gpnb.gp.average import Mixture
 from gpnb.gp.checks import check_data, check_fit, check_length_scales
 from gpnb.gp.data import Data, as_points, in_order
 from gpnb.gp.dense import DenseSolver
@@ -19,7 +20,7 @@ from gpnb.gp.descriptions import describe
 from gpnb.gp.fitting import Fit
 from gpnb.gp.matrices import check_memory
 from gpnb.gp.model import Model
-from gpnb.gp.solver import ExactSolver, Solver
+from gpnb.gp.solver import ExactSolver, Solution, Solver
 from gpnb.results import Estimate, Prediction, Result, rounded
 from gpnb.saved import Saveable, Saved
 from gpnb.verdicts import Finding
@@ -76,7 +77,7 @@ class Conditioned(Predictive, Result, Saveable):
     """What exact and sparse posteriors have in common."""
 
     prior: Model
-    solver: Solver
+    solver: Solution
     #: The columns of x, if it was a DataFrame.
     input_names: tuple[str, ...]
 
@@ -104,16 +105,16 @@ class Conditioned(Predictive, Result, Saveable):
         return _public(self._error(name))
 
     @property
-    def _noise_variance(self) -> float:
-        return float(self.solver.values["noise"] ** 2)
+    def _predictor(self) -> Solver:
+        return self.solver
 
     def _points(self, x: ArrayLike) -> FloatArray:
         return as_points(in_order(x, self.input_names), self.support.shape[1])
 
     def predict(self, x: ArrayLike) -> Prediction:
         points = self._points(x)
-        mean, variance = self.solver.predict(points)
-        observed = variance + self._noise_variance
+        mean, variance = self._predictor.predict(points)
+        observed = variance + self._predictor.noise_variance(points)
         return Prediction(mean + self.prior.known_mean(points), np.sqrt(variance), np.sqrt(observed))
 
     def weighted_sums(self, x: ArrayLike, weights: ArrayLike | None) -> tuple[FloatArray, FloatArray]:
@@ -126,13 +127,13 @@ class Conditioned(Predictive, Result, Saveable):
             if weights.shape[1] != len(points):
                 raise ValueError(f"weights must have {len(points)} columns, one per point; got {weights.shape}.")
             known = weights @ known
-        mean, covariance = self.solver.weighted_sums(points, weights)
+        mean, covariance = self._predictor.weighted_sums(points, weights)
         return mean + known, covariance
 
     def sample(self, x: ArrayLike, size: int = 1, rng: Seed = None) -> FloatArray:
         """`size` posterior functions at x, one per row, without noise."""
         points = self._points(x)
-        return self.solver.sample(points, size, np.random.default_rng(rng)) + self.prior.known_mean(points)
+        return self._predictor.sample(points, size, np.random.default_rng(rng)) + self.prior.known_mean(points)
 
     def _with_model(self, kind: str, description: dict[str, Any], arrays: dict[str, Any]) -> Saved:
         """A file's own parts, and those that `Model.restored` needs."""
@@ -149,13 +150,27 @@ class Conditioned(Predictive, Result, Saveable):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Conditioned):
-    """The result of `GP.condition` or `GP.fit`. `data` holds the rows that were used."""
+    """The result of `GP.condition` or `GP.fit`.
+
+    After a fit, all bands, samples and integrals come from the `mixture` over the hyperparameters. `params`,
+    `log_likelihood` and `pulls` are those of the best fit. `data` holds the rows that were used.
+    """
 
     prior: Model
     data: Data
     solver: ExactSolver
     fit: Fit | None = None
     input_names: tuple[str, ...] = ()
+    mixture: Mixture | None = None
+
+    @property
+    def best(self) -> "Posterior":
+        """The posterior at the best-fit hyperparameters alone. It is quicker, and its band may be too narrow."""
+        return replace(self, mixture=None)
+
+    @property
+    def _predictor(self) -> Solver:
+        return self.mixture or self.solver
 
     @property
     def support(self) -> FloatArray:
@@ -190,17 +205,26 @@ class Posterior(Conditioned):
 
     def _findings(self) -> Iterator[Finding]:
         if self.fit:
-            yield from check_fit(self.fit, self.data.variances)
+            yield from check_fit(self.fit, self.data.variances, is_averaged=bool(self.mixture))
         yield from check_length_scales(self.solver, self.prior.parameters)
         yield from check_data(self.solver, self.pulls)
 
     def describe_fit(self) -> dict[str, Any]:
-        """The hyperparameters and the optima that were found, for a file."""
+        """Internal: all that was fitted, for a file."""
         optima = self.fit and [
-            {"values": self.fit.space.values(o.u), "log_likelihood": o.log_likelihood, "converged": o.converged}
+            {"values": self.fit.space.values(o.u), "log_likelihood": o.log_posterior, "converged": o.converged}
             for o in self.fit.optima
         ]
-        return {"values": self.solver.values, "optima": optima}
+        mixture, scatter = self.mixture, self.solver.problem.scatter
+        described: dict[str, Any] = {
+            "values": self.solver.values,
+            "optima": optima,
+            "scatter": scatter and vars(scatter),
+        }
+        if mixture:
+            scatter = mixture.problem.scatter
+            described["mixture"] = [mixture.members, mixture.weights, scatter and vars(scatter)]
+        return described
 
     def _saved(self) -> Saved:
         data = self.data

@@ -1,7 +1,7 @@
 """Where to look for hyperparameters: coordinates, bounds and starts, all from the data's own scales.
 
-The fitter moves a flat vector u. For a positive value v it is ½ log((v/scale)² + knee²), and the knee is 0 except for
-the noise of data with errors. That can then reach 0 in a step or two, where a logarithm would creep towards it.
+The fitter moves a flat vector u. For a positive value v it is ½ log((v/scale)² + knee²). The knee is 0, except for the
+noise of data with errors, if it has no prior. That can then reach 0 in a step or two, where a logarithm would creep.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,15 +17,17 @@ from scipy.stats import qmc
 from gpnb.arrays import FloatArray
 from gpnb.gp.data import Data
 from gpnb.gp.parameters import PER_INPUT, SCALES, Parameter, Role, Values
+from gpnb.gp.priors import Expansion, Plateau, Prior
 
 
 @dataclass(frozen=True)
 class Axis:
-    """One coordinate. `bounds` and the `likely` range for starts are multiples of `scale`."""
+    """One coordinate. `bounds`, the `likely` range for starts and the default `prior` are in multiples of `scale`."""
 
     scale: float
     bounds: tuple[float, float]
     likely: tuple[float, float]
+    prior: Plateau
     knee: float = 0.0
 
 
@@ -39,29 +41,32 @@ def _axis(parameter: Parameter, columns: FloatArray, data: Data, spread: float) 
     """The axis of a value that acts on `columns` of x, for y values that have this `spread` about their mean."""
     size = 1.0 if parameter.relative else spread
     span = float(np.linalg.norm(np.ptp(columns, axis=0))) or 1.0
+    # The priors of sizes are flat in the size itself, up to a little more than the data's. Flat in its logarithm, they
+    # would let it collapse. Those of lengths are flat in the logarithm, between the spacing and the span of the data.
     match parameter.role:
         case Role.LENGTH | Role.PERIOD:
             finest = min(min(spacing(column) for column in columns.T) / span, 0.1)
+            inputs = parameter.columns(data.x).shape[1]
+            prior = Plateau(finest, (inputs / columns.shape[1]) ** 0.5, power=2)
             if parameter.role is Role.PERIOD:
-                return Axis(span, (finest, 10.0), (4 * finest, 0.5))
-            typical = max(finest, len(data) ** (-1 / parameter.columns(data.x).shape[1]) / 4)
-            return Axis(span, (finest / 10, 1e3), (min(2 * typical, 0.2), 1.5))
+                return Axis(span, (finest, 10.0), (4 * finest, 0.5), prior)
+            typical = max(finest, len(data) ** (-1 / inputs) / 4)
+            return Axis(span, (finest / 10, 1e3), (min(2 * typical, 0.2), 1.5), prior)
         case Role.REACH:
-            return Axis(span, (1e-2, 1e4), (0.1, 10.0))
+            return Axis(span, (1e-2, 1e4), (0.1, 10.0), Plateau(0.1, 10, power=2))
         case Role.AMPLITUDE:
-            return Axis(size, (1e-6, 1e4), (0.5, 1.5))
+            return Axis(size, (1e-6, 1e4), (0.5, 1.5), Plateau(3, 3, power=1))
         case Role.VARIANCE:
-            return Axis(size**2, (1e-12, 1e8), (0.25, 2.0))
+            return Axis(size**2, (1e-12, 1e8), (0.25, 2.0), Plateau(9, 9, power=0.5))
         case Role.SLOPE:
-            return Axis(size / span, (1e-6, 1e4), (0.5, 2.0))
+            return Axis(size / span, (1e-6, 1e4), (0.5, 2.0), Plateau(10, 10, power=1))
         case Role.NOISE:
-            if (knee := 0.5 * float(np.sqrt(np.quantile(data.variances, 0.1))) / spread) > 0:
-                return Axis(spread, (1e-4 * knee, max(10.0, knee)), (0.03, 0.7), knee)
-            return Axis(spread, (1e-6, 10.0), (0.03, 0.7))
+            knee = 0.5 * float(np.sqrt(np.quantile(data.variances, 0.1))) / spread
+            return Axis(spread, (1e-4 * knee or 1e-6, max(10.0, knee)), (0.03, 0.7), Plateau(2, 2, power=1), knee)
         case Role.RATIO:
-            return Axis(1.0, (1e-4, 1e4), (0.3, 3.0))
-        case Role.REAL:
-            return Axis(1.0, (-np.inf, np.inf), (-1.0, 1.0))
+            return Axis(1.0, (1e-4, 1e4), (0.3, 3.0), Plateau(0.1, 10, power=2))
+        case Role.REAL:  # the number itself takes the place of a logarithm
+            return Axis(1.0, (-np.inf, np.inf), (-1.0, 1.0), Plateau(0.05, 20, power=1))
 
 
 def _strongest_periods(x: FloatArray, y: FloatArray) -> FloatArray:
@@ -82,10 +87,21 @@ def _strongest_periods(x: FloatArray, y: FloatArray) -> FloatArray:
 
 
 class SearchSpace:
-    """The free hyperparameters of a model, for one data set."""
+    """The free hyperparameters of a model, for one data set.
 
-    def __init__(self, parameters: Sequence[Parameter], data: Data, unknown_mean: bool) -> None:
+    One has a prior if that is its setting, or if it is among the `priors`. With `default_priors`, all have one.
+    """
+
+    def __init__(
+        self,
+        parameters: Sequence[Parameter],
+        data: Data,
+        unknown_mean: bool,
+        priors: Mapping[str, Prior] | None = None,
+        default_priors: bool = False,
+    ) -> None:
         self._data = data
+        self.parameters = parameters
         self.free = [parameter for parameter in parameters if not parameter.fixed]
         self.names = [parameter.name for parameter in self.free]
         self._held = {p.name: given for p in parameters if p.fixed and (given := p.given) is not None}
@@ -96,7 +112,7 @@ class SearchSpace:
         self._owners: list[tuple[Parameter, FloatArray]] = []
         for parameter in self.free:
             columns, first = parameter.columns(data.x), len(self._owners)
-            if parameter.given is None:
+            if parameter.given is None or (isinstance(parameter.setting, Prior) and not parameter.given.ndim):
                 count = columns.shape[1] if parameter.role in PER_INPUT and columns.shape[1] > 1 else 0
             else:
                 count = len(parameter.given) if parameter.given.ndim else 0
@@ -109,10 +125,28 @@ class SearchSpace:
         self._real = np.array([role is Role.REAL for role in self.roles], dtype=bool)
         self._scale = np.array([axis.scale for axis in self._axes])
         self._knee = np.array([axis.knee for axis in self._axes])
+        #: Each with its coordinates, and the logarithm of the unit in which they count.
+        self._priors: list[tuple[Prior, slice, FloatArray | float]] = []
+        for parameter in self.free:
+            own = np.arange(len(self))[self.places[parameter.name]].ravel()
+            if isinstance(known := (priors or {}).get(parameter.name, parameter.setting), Prior):
+                self._priors.append((known, slice(own[0], own[-1] + 1), np.log(self._scale[own])))
+            elif default_priors:
+                self._priors += [(self._axes[i].prior, slice(i, i + 1), 0.0) for i in own]
+        for _, place, _ in self._priors:
+            self._knee[place] = 0
         self.lower, self.upper = (self._to_u(self._scale * [a.bounds[end] for a in self._axes]) for end in (0, 1))
 
     def __len__(self) -> int:
         return len(self._axes)
+
+    def log_prior(self, u: FloatArray) -> Expansion:
+        """Of all hyperparameters that have a prior."""
+        total, gradient, curvature = 0.0, np.zeros(len(u)), np.zeros((len(u), len(u)))
+        for prior, place, log_unit in self._priors:
+            log_density, gradient[place], curvature[place, place] = prior.expansion(u[place] + log_unit)
+            total += log_density
+        return total, gradient, curvature
 
     def holding(self, values: Values) -> "SearchSpace":
         """The same space, with other values for fixed parameters."""

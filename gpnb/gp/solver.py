@@ -19,6 +19,7 @@ from gpnb.gp.device import CPU, Device
 from gpnb.gp.kernel import Kernel
 from gpnb.gp.matrices import check_memory, draw
 from gpnb.gp.parameters import Values
+from gpnb.gp.scatter import Scatter
 from gpnb.gp.search_space import SearchSpace
 from gpnb.results import Estimate
 
@@ -31,7 +32,8 @@ JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6)
 class Problem:
     """A kernel and data, from whose y any known mean has been subtracted.
 
-    `terms` are further basis functions of x, by name, whose coefficients are unknown.
+    `terms` are further basis functions of x, by name, whose coefficients are unknown. With a `scatter`, the noise
+    changes from place to place.
     """
 
     kernel: Kernel
@@ -39,6 +41,16 @@ class Problem:
     unknown_mean: bool
     device: Device = CPU
     terms: Terms = field(default_factory=dict)
+    scatter: Scatter | None = None
+
+    def noise_factors(self, x: FloatArray) -> FloatArray:
+        """The variance of the noise at x, in units of the hyperparameter `noise`²."""
+        return self.scatter(x) ** 2 if self.scatter else np.ones(len(x))
+
+    @cached_property
+    def factors_of_data(self) -> FloatArray:
+        """`noise_factors` at the data."""
+        return self.noise_factors(self.data.x)
 
     @property
     def names(self) -> list[str]:
@@ -62,10 +74,11 @@ class Problem:
 
 
 class Solver(ABC):
-    """A posterior at fixed hyperparameters, less any known mean."""
+    """A posterior, less any known mean."""
 
-    values: Values
-    log_likelihood: float
+    @abstractmethod
+    def noise_variance(self, x: FloatArray) -> FloatArray:
+        """Of a new measurement at x, beyond its own error."""
 
     @abstractmethod
     def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -81,13 +94,22 @@ class Solver(ABC):
         return draw(*self.weighted_sums(x, None), size, rng)
 
 
-class ExactSolver(Solver):
+class Solution(Solver):
+    """A posterior at fixed hyperparameters."""
+
+    values: Values
+    log_likelihood: float
+
+
+class ExactSolver(Solution):
     """The exact posterior of a `Problem`. Subclasses say how to compute with C and K."""
 
     #: The number of points on which trying several starts is still quick.
     quick_size: int
     #: From there on, the factor by which a fit enlarges its subset of the data.
     growth: float
+    #: The number of solutions that an average can afford in a round, times the number of points.
+    sampling_budget: int
 
     def __init__(self, problem: Problem, values: Values) -> None:
         self.problem, self.values = problem, values
@@ -143,6 +165,9 @@ class ExactSolver(Solver):
     @abstractmethod
     def information(self, space: SearchSpace, u: FloatArray) -> FloatArray:
         """A cheap, positive semi-definite stand-in for −d² log L / du²."""
+
+    def noise_variance(self, x: FloatArray) -> FloatArray:
+        return self.values["noise"] ** 2 * self.problem.noise_factors(x)
 
     def coefficient(self, name: str) -> Estimate:
         """That of a term or a nuisance column."""
@@ -201,12 +226,20 @@ class ExactSolver(Solver):
         among = self._kernel_times(x, x, columns)
         return self._kernel_times(self.problem.data.x, x, columns), among if weights is None else weights @ among
 
-    def pulls(self) -> FloatArray:
-        """Each point's distance from what all the others predict, in standard deviations (R & W, Eq. 5.12)."""
+    @cached_property
+    def leave_one_out(self) -> tuple[FloatArray, FloatArray]:
+        """Each point's distance from what all the others predict, and the variance of that (R & W, Eq. 5.12)."""
         diagonal = self._inverse_diagonal()
         precision = diagonal - np.square(self._weights[:, 1:] @ self._coefficient_root).sum(axis=1)
         # A point that alone fixes a coefficient cannot be predicted by the others.
-        return np.where(precision > 1e-10 * diagonal, self._weights[:, 0] / np.sqrt(np.abs(precision) + 1e-300), 0.0)
+        is_predicted = precision > 1e-10 * diagonal
+        variance = 1 / np.where(is_predicted, precision, 1e-10 * diagonal)
+        return np.where(is_predicted, self._weights[:, 0] * variance, 0.0), variance
+
+    def pulls(self) -> FloatArray:
+        """The same distances, in standard deviations."""
+        residuals, variances = self.leave_one_out
+        return residuals / np.sqrt(variances)
 
 
 def central_differences(function: Callable[[FloatArray], Any], u: FloatArray, step: float) -> FloatArray:

@@ -48,6 +48,7 @@ class StateSpaceSolver(ExactSolver):
 
     quick_size = 1000
     growth = 8.0
+    sampling_budget = 100_000
 
     def __init__(self, problem: Problem, values: Values) -> None:
         self._model, self._order = _model(problem.kernel, values), problem.data.order
@@ -56,7 +57,9 @@ class StateSpaceSolver(ExactSolver):
         super().__init__(problem, values)
 
     def _factorise(self, jitter: float) -> tuple[float, FloatArray] | None:
-        self._variances = self.problem.data.variances[self._order] + self.values["noise"] ** 2
+        self._variances = (self.problem.data.variances + self.values["noise"] ** 2 * self.problem.factors_of_data)[
+            self._order
+        ]
         if jitter:
             self._variances += jitter * (self._variances + self._prior_variance)
         white, self._innovation, _ = self._forward(self.problem.columns)

@@ -16,7 +16,7 @@ from gpnb.gp.solver import Problem, central_differences
 def curvature(problem: Problem, space: SearchSpace, u: FloatArray) -> FloatArray:
     """−d² log L / du², by differencing the gradient. Autograd's second derivatives of GPyTorch kernels are wrong."""
     slopes = central_differences(lambda v: solve(problem, space.values(v)).gradient(space, v), u, 2e-3)
-    return -(slopes + slopes.T) / 2
+    return space.log_prior(u)[2] - (slopes + slopes.T) / 2
 
 
 def coordinate_errors(problem: Problem, fit: Fit) -> FloatArray:
@@ -57,13 +57,13 @@ def profile(problem: Problem, parameters: Sequence[Parameter], fit: Fit, name: s
     others = SearchSpace(held, problem.data, problem.unknown_mean)
     quick = len(problem.data) <= solver_type(problem).quick_size or not len(others)
     first_step = float(np.clip(np.nan_to_num(coordinate_errors(problem, fit)[place] / 2, nan=1.0), 1e-3, 0.2))
-    rivals = [optimum.u[place] for optimum in fit.optima if optimum.log_likelihood > best.log_likelihood - 4.5]
+    rivals = [optimum.u[place] for optimum in fit.optima if optimum.log_posterior > best.log_posterior - 4.5]
 
-    points = {float(space.flat_values(best.u)[place]): best.log_likelihood}
+    points = {float(space.flat_values(best.u)[place]): best.log_posterior}
     for sign, bound in (-1, space.lower[place]), (1, space.upper[place]):
-        u, step, height = best.u.copy(), first_step, best.log_likelihood
+        u, step, reached = best.u.copy(), first_step, best.log_posterior
         while sign * (bound - u[place]) > 1e-6 and (
-            height > best.log_likelihood - 4.5 or any(sign * (rival - u[place]) > 0 for rival in rivals)
+            reached > best.log_posterior - 4.5 or any(sign * (rival - u[place]) > 0 for rival in rivals)
         ):
             u[place] = np.clip(u[place] + sign * step, space.lower[place], space.upper[place])
             values = space.values(u)
@@ -72,7 +72,8 @@ def profile(problem: Problem, parameters: Sequence[Parameter], fit: Fit, name: s
             found = (
                 climb(problem, section, start, tolerance=1e-3) if quick else polish(problem, section, start, 1e-2)[0]
             )
-            u, height = space.coordinates(section.values(found.u)), found.log_likelihood
-            points[float(values[name])] = height
+            u = space.coordinates(section.values(found.u))
+            reached = found.log_posterior + space.log_prior(u)[0] - section.log_prior(found.u)[0]  # with its own prior
+            points[float(values[name])] = reached
             step = min(1.15 * step, 0.6)
     return Profile(*np.array(sorted(points.items())).T)

@@ -36,7 +36,7 @@ def test_perkeo_at_the_best_fit(perkeo):
 
 
 def test_perkeo_allows_for_its_second_optimum(perkeo):
-    assert perkeo.posterior.fit.optima[1].log_likelihood == pytest.approx(554.71, abs=0.01)
+    assert perkeo.posterior.fit.optima[1].log_posterior == pytest.approx(554.71, abs=0.01)
     assert "time scale is poorly constrained" in " ".join(perkeo.verdict.warnings)
     assert perkeo.correction("2020-01-18 00:00").std[0] == pytest.approx(0.003, rel=0.1)
 

@@ -63,10 +63,13 @@ KERNELS = {
 @pytest.mark.parametrize("name", KERNELS)
 def test_units_and_offsets_do_not_matter(name):
     (x, y), new, epoch = toy(50), np.linspace(0, 10, 9), 1.6e9
-    hours = gpnb.GP(KERNELS[name](0.0)).fit(x, y, 0.1).predict(new)
-    seconds = gpnb.GP(KERNELS[name](epoch)).fit(epoch + 3600 * x, 1e4 * y + 1e9, 1e3).predict(epoch + 3600 * new)
-    assert_allclose((seconds.mean - 1e9) / 1e4, hours.mean, atol=2e-4)
-    assert_allclose(seconds.std / 1e4, hours.std, rtol=2e-3)
+    in_hours = gpnb.GP(KERNELS[name](0.0)).fit(x, y, 0.1)
+    in_seconds = gpnb.GP(KERNELS[name](epoch)).fit(epoch + 3600 * x, 1e4 * y + 1e9, 1e3)
+    # The draws of the average follow its mode, which is found only to a small part of its error.
+    for first, second, tolerance in (in_hours.best, in_seconds.best, 2e-3), (in_hours, in_seconds, 0.02):
+        hours, seconds = first.predict(new), second.predict(epoch + 3600 * new)
+        assert_allclose((seconds.mean - 1e9) / 1e4, hours.mean, atol=0.1 * tolerance)
+        assert_allclose(seconds.std / 1e4, hours.std, rtol=tolerance)
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -188,7 +191,9 @@ def test_finds_the_period_of_long_and_of_clustered_series(x):
 
 def test_verdict_names_an_amplitude_that_vanished():
     post = gpnb.GP(gpnb.RBF()).fit(np.linspace(0, 10, 60), np.random.default_rng(2).normal(size=60))
-    assert "fell to zero" in warnings_of(post)
+    assert "amplitude_vanished" in post.verdict.codes
+    assert (post.verdict.ok, post.best.verdict.ok) == (True, False)
+    assert post.predict([5]).std > 1.3 * post.best.predict([5]).std
 
 
 def test_data_frames_are_matched_by_column_name():

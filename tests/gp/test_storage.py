@@ -46,7 +46,7 @@ def test_a_foreign_kernel_is_asked_for_and_checked(tmp_path):
 
 def test_format_1_opens(repository):
     post = gpnb.load(repository / "tests/stored/model_format_1.npz")
-    assert_allclose(post.predict(X).mean, gpnb.GP(gpnb.Matern(1.5)).fit(X, Y, 0.05).predict(X).mean, atol=1e-4)
+    assert_allclose(post.predict(X).mean, gpnb.GP(gpnb.Matern(1.5)).fit(X, Y, 0.05).best.predict(X).mean, atol=1e-4)
 
 
 def test_newer_damaged_and_pickled_files_are_refused(tmp_path):

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from gpnb.analyses.drift.series import Series
 from gpnb.arrays import FloatArray
-from gpnb.gp.averaging import Averaged
+from gpnb.gp.average import Mixture
 from gpnb.gp.data import Data, as_points
 from gpnb.gp.parameters import Fixed, Role
 from gpnb.gp.posterior import Posterior, Predictive
@@ -40,7 +40,7 @@ def binned(series: Series, posterior: Posterior) -> tuple[Data, bool]:
 def working_fit(series: Series, posterior: Posterior) -> Posterior:
     """The fit on which the costly averaging and profiling run: `posterior` itself, or that of its bins."""
     data, shorter = binned(series, posterior)
-    return replace(series.prior(posterior.prior.kernel), noise=Fixed(0.0)).fit_checked(data) if shorter else posterior
+    return replace(series.prior(posterior.prior.kernel), noise=Fixed(0.0)).best_fit(data) if shorter else posterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Curve(Predictive):
     """
 
     series: Series
-    averaged: Averaged
+    averaged: Posterior
     sizes: dict[str, float]
     noise: float
 
@@ -89,8 +89,11 @@ class Curve(Predictive):
         return mean, covariance
 
 
-def curve_of(series: Series, posterior: Posterior, averaged: Averaged) -> Curve:
+def curve_of(series: Series, posterior: Posterior, working: Posterior, mixture: Mixture) -> Curve:
+    """From the best fit, and the `mixture` over the hyperparameters of the `working` fit."""
     # The corrections average to 1 only because the reference was fitted to them. Taking that 1 as known would leave
     # the reference's own error out of the band, which matters most for a stable detector.
+    free_level = replace(working.prior, mean=None)
+    averaged = replace(working, prior=free_level, mixture=replace(mixture, problem=free_level.problem(working.data)))
     sizes = {name: posterior.solver.coefficient(name).value for name in posterior.prior.terms}
-    return Curve(series, averaged.with_unknown_mean(), sizes, float(posterior.solver.values["noise"]))
+    return Curve(series, averaged, sizes, float(posterior.solver.values["noise"]))

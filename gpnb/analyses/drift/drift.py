@@ -163,14 +163,16 @@ class Drift(DriftModel, Result, Saveable):
 
     def _saved(self) -> Saved:
         """The series, what was found in it, and the hyperparameters, so that loading fits nothing."""
-        series, averaged, covariate = self.series, self.curve.averaged, self.series.covariate
+        series, covariate = self.series, self.series.covariate
+        mixture = self.curve.averaged.mixture
+        assert mixture is not None
         description = {name: getattr(self, name) for name in ("labels", "kernel", "timezone", "missing", "merged")} | {
             "kind": series.kind,
             "steps": [astuple(step) for step in series.steps],
             "shifts": list(series.shifts.items()),
             "posterior": self.posterior.describe_fit(),
             "working": self.working.describe_fit(),
-            "members": averaged.values,
+            "members": mixture.members,
             "covariate_nu": covariate and getattr(covariate.prior.kernel, "nu", None),
             "covariate": covariate and covariate.describe_fit(),
         }
@@ -178,7 +180,7 @@ class Drift(DriftModel, Result, Saveable):
         arrays = {f"{part}_{name}": getattr(of, name) for part, of in parts.items() for name in COLUMNS}
         if covariate:
             arrays |= {"covariate_x": covariate.data.x, "covariate_y": covariate.data.y}
-        return Saved("drift", description, arrays | {"weights": averaged.weights})
+        return Saved("drift", description, arrays | {"weights": mixture.weights})
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         first, last = datetimes(self.times[[0, -1]]).strftime("%Y-%m-%d %H:%M")

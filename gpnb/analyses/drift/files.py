@@ -9,7 +9,7 @@ from gpnb.analyses.drift.curve import binned, curve_of
 from gpnb.analyses.drift.drift import Drift
 from gpnb.analyses.drift.kernels import KERNELS, covariate_prior
 from gpnb.analyses.drift.series import COLUMNS, Series, Step
-from gpnb.gp.averaging import Averaged
+from gpnb.gp.average import Mixture
 from gpnb.gp.data import Data
 from gpnb.gp.descriptions import arrays_of
 from gpnb.gp.parameters import Fixed
@@ -36,6 +36,7 @@ def restore_drift(file: Saved) -> Drift:
     posterior = prior.restore_fit(series.data(), saved["posterior"])
     data, shorter = binned(series, posterior)
     working = replace(prior, noise=Fixed(0.0)).restore_fit(data, saved["working"]) if shorter else posterior
-    curve = curve_of(series, posterior, Averaged(working, tuple(map(arrays_of, saved["members"])), arrays["weights"]))
+    mixture = Mixture(working.solver.problem, tuple(map(arrays_of, saved["members"])), arrays["weights"])
+    curve = curve_of(series, posterior, working, mixture)
     labels, counts = tuple(saved["labels"]), (saved["missing"], saved["merged"])
     return Drift(series, rejected, labels, saved["kernel"], posterior, working, curve, saved["timezone"], *counts)

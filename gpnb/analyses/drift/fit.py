@@ -14,7 +14,8 @@ from gpnb.analyses.drift.drift import Drift
 from gpnb.analyses.drift.kernels import KERNELS, covariate_prior, suitable_kernel
 from gpnb.analyses.drift.series import Series, Step
 from gpnb.arrays import FloatArray, as_floats
-from gpnb.gp.averaging import average_over_hyperparameters
+from gpnb.gp.average import average
+from gpnb.gp.data import checked_data
 from gpnb.gp.posterior import Posterior
 from gpnb.io.times import unix_seconds
 
@@ -33,11 +34,11 @@ def _covariate_model(covariate: Any, seconds: FloatArray, timezone: str | None) 
         raise ValueError(
             f"The covariate is {values[wild][0]:g} in row {wild.argmax()}, far from the rest. Use NaN to skip it."
         )
-    smooth = covariate_prior().fit(times, values)
+    smooth = covariate_prior().best_fit(log := checked_data(times, values))
     # One that jumps from reading to reading would be smoothed away, so its values are taken as they are.
     if smooth.params["noise"].value < 0.3 * np.nanstd(values):
         return smooth
-    return covariate_prior(0.01 * float(np.nanstd(values))).fit(times, values)
+    return covariate_prior(0.01 * float(np.nanstd(values))).best_fit(log)
 
 
 def fit_drift(
@@ -125,6 +126,7 @@ def fit_drift(
         present[doubtful[~faults.fits_in(given.take(doubtful), series, posterior)]] = True
     rejected = given.take(np.union1d(np.setdiff1d(whole.rows, series.rows), np.flatnonzero(present & ~possible)))
     working = working_fit(series, posterior)
-    curve = curve_of(series, posterior, average_over_hyperparameters(working))
+    assert working.fit is not None
+    curve = curve_of(series, posterior, working, average(working.solver.problem, working.fit))
     counts = int(np.count_nonzero(~present)), len(usable) - len(whole)
     return Drift(series, rejected, tuple(map(str, labels)), kernel, posterior, working, curve, timezone, *counts)

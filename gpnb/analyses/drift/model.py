@@ -9,13 +9,14 @@ import pandas as pd
 from gpnb.analyses.drift.curve import Curve
 from gpnb.analyses.drift.series import Series
 from gpnb.arrays import FloatArray
-from gpnb.gp.averaging import MAX_POINTS
 from gpnb.gp.parameters import Role
 from gpnb.gp.posterior import Posterior
 from gpnb.gp.uncertainty import Profile
 from gpnb.io.times import datetimes
 
 HOUR = 3600.0
+#: With more points than this in the working fit, a profile is a parabola.
+MAX_POINTS = 50_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -102,7 +102,7 @@ class Series:
         return Data(self.time[:, None], correction, error**2, nuisance=levels)
 
     def fit(self, kernel: Kernel) -> Posterior:
-        return self.prior(kernel).fit_checked(self.data())
+        return self.prior(kernel).best_fit(self.data())
 
     def levelled(self, posterior: Posterior) -> "Series":
         """With the groups' references moved to where this fit of it puts them."""

@@ -259,7 +259,7 @@ class SparseFit:
             pulls = residuals / np.sqrt(np.maximum(scatter - variances, 1e-6 * scatter))
             if noise_was_fitted and missed.seen:  # it had absorbed the missed part, which now counts in the band
                 values["noise"] = np.sqrt(np.maximum(values["noise"] ** 2 - missed.variance, values["noise"] ** 2 / 10))
-        solver = VariationalSolver(stage.features, found.q, missed, self.level, values, found.elbo)
+        solver = VariationalSolver(stage.features, found.q, missed, self.level, values, found.elbo, self.likelihood)
         verdict = Verdict(check_sparse(self.prior, stage, missed, pulls, len(self.stream)))
         return SparsePosterior(
             self.prior, solver, found.rows, read_only(pulls), errors, not found.interrupted, verdict, self.stream.names

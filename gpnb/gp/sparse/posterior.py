@@ -12,8 +12,9 @@ from gpnb.gp.kernel import Pairs
 from gpnb.gp.matrices import strips
 from gpnb.gp.parameters import Values
 from gpnb.gp.posterior import Conditioned
-from gpnb.gp.solver import Solver
+from gpnb.gp.solver import Solution
 from gpnb.gp.sparse.inducing import Features
+from gpnb.gp.sparse.likelihoods import Likelihood
 from gpnb.gp.sparse.missed import Missed, correlations
 from gpnb.gp.sparse.model import SparseModel
 from gpnb.gp.sparse.variational import Variational
@@ -23,7 +24,7 @@ from gpnb.verdicts import Finding, Verdict
 
 
 @dataclass(eq=False)
-class VariationalSolver(Solver):
+class VariationalSolver(Solution):
     """The covariance has three parts: that of q, the measured `missed` part, and the kernel's remainder.
 
     Among the data, the measurement takes the remainder's place. Away from them the remainder grows far beyond its usual
@@ -36,6 +37,10 @@ class VariationalSolver(Solver):
     level: float
     values: Values
     log_likelihood: float
+    likelihood: Likelihood
+
+    def noise_variance(self, x: FloatArray) -> FloatArray:
+        return np.full(len(x), self.values["noise"] ** 2 * self.likelihood.noise_variance)
 
     def _parts(self, x: FloatArray) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor, Tensor]]:
         """Strip by strip: the features, q's variance, the missed one, the remainder, and its share that counts."""
@@ -133,10 +138,6 @@ class SparsePosterior(Conditioned):
     def response(self, x: ArrayLike) -> Prediction:
         """The expected measurement: a probability, or a rate per unit of exposure. Otherwise the same as `predict`."""
         return self.prior.likelihood.response(self.predict(x))
-
-    @property
-    def _noise_variance(self) -> float:
-        return super()._noise_variance * self.prior.likelihood.noise_variance
 
     def _error(self, name: str) -> FloatArray:
         return self.errors[name]

@@ -69,7 +69,9 @@ def restore_sparse(file: Saved, supplied: Supplied) -> SparsePosterior:
     points = device.tensor(arrays["x"])
     features = Features(prior.kernel, device.tensors(values), points, prior.mean is None, sparse["jitter"])
     q = Variational(device.tensor(arrays["precision"]), device.tensor(arrays["shift"]))
-    solver = VariationalSolver(features, q, Missed(**sparse["missed"]), sparse["level"], values, sparse["elbo"])
+    solver = VariationalSolver(
+        features, q, Missed(**sparse["missed"]), sparse["level"], values, sparse["elbo"], prior.likelihood
+    )
     errors, verdict = arrays_of(sparse["errors"]), Verdict.from_json(sparse["verdict"])
     names = tuple(file.description["input_names"])
     return SparsePosterior(prior, solver, sparse["points"], arrays["pulls"], errors, sparse["complete"], verdict, names)
