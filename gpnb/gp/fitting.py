@@ -1,5 +1,6 @@
 """The hyperparameter fitter: several starts on few points, then a few well-aimed steps on all of them."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from scipy.optimize import Bounds, OptimizeResult, lsq_linear, minimize
 from gpnb.arrays import FloatArray
 from gpnb.gp.data import Data
 from gpnb.gp.dense import DenseSolver
-from gpnb.gp.matrices import check_memory
+from gpnb.gp.memory import check_memory
 from gpnb.gp.parameters import Role, Values
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.solver import ExactSolver, Problem
@@ -20,6 +21,8 @@ CLIMBS = 4
 STARTS_PER_CLIMB = 4
 #: A fit has converged when the next step promises less than this in log L.
 TOLERANCE = 1e-3
+#: Points whose coordinates all differ by less than this lie on the slopes of one optimum.
+SAME_HILL = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +63,14 @@ def log_posterior(problem: Problem, space: SearchSpace, u: FloatArray) -> float:
 
 
 def climb(
-    problem: Problem, space: SearchSpace, start: FloatArray, steps: int = 200, tolerance: float = 1e-7
+    problem: Problem,
+    space: SearchSpace,
+    start: FloatArray,
+    steps: int = 200,
+    tolerance: float = 1e-7,
+    known: Sequence[Optimum] = (),
 ) -> Optimum:
-    """The optimum uphill from `start`, by L-BFGS-B."""
+    """The optimum uphill from `start`, by L-BFGS-B. A climb that comes close to a `known` optimum ends there."""
     if not len(space):
         return Optimum(start, log_posterior(problem, space, start), True)
 
@@ -81,9 +89,13 @@ def climb(
         value, gradient = (base, first_gradient) if np.array_equal(u, start) else value_and_gradient(u)
         return (base - value) / scale, -gradient / scale
 
+    def above(found: OptimizeResult) -> Optimum | None:
+        near = (optimum for optimum in known if np.abs(optimum.u - found.x).max() < SAME_HILL)
+        return next((optimum for optimum in near if optimum.log_posterior > base - found.fun * scale), None)
+
     def stop_when_flat(intermediate_result: OptimizeResult) -> None:
         gains.append(-intermediate_result.fun * scale)
-        if len(gains) > 2 and gains[-1] - gains[-3] < tolerance:
+        if (len(gains) > 2 and gains[-1] - gains[-3] < tolerance) or above(intermediate_result):
             raise StopIteration
 
     options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 0, "gtol": 1e-10, "maxls": 8, "maxcor": 20}
@@ -91,7 +103,7 @@ def climb(
     found = minimize(
         objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=stop_when_flat
     )
-    return Optimum(found.x, base - found.fun * scale, found.status != 1)
+    return above(found) or Optimum(found.x, base - found.fun * scale, found.status != 1)
 
 
 def _newton_step(
@@ -174,8 +186,11 @@ def _explore(problem: Problem, space: SearchSpace, tolerance: float) -> list[Opt
     if not np.isnan(space.given).all():
         groups.insert(0, np.unique(np.where(np.isnan(space.given), candidates, space.given), axis=0))
     starts = [max(group, key=lambda u: log_posterior(problem, space, u)) for group in groups]
+    optima: list[Optimum] = []
+    for start in starts:
+        optima.append(climb(problem, space, start, tolerance=tolerance, known=optima))
     # A rough climb ends anywhere near its optimum, and must not let a twin with swapped terms displace the user's.
-    return distinct([climb(problem, space, start, tolerance=tolerance) for start in starts], max(5e-3, 20 * tolerance))
+    return distinct(optima, max(5e-3, 20 * tolerance))
 
 
 def _sees_structure(solver: ExactSolver) -> bool:
@@ -192,7 +207,8 @@ def _sees_structure(solver: ExactSolver) -> bool:
 def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, ExactSolver]:
     """Finds the modes of the marginal likelihood (Eq. 7), times any priors."""
     kind = solver_type(problem)
-    count, size = len(problem.data), kind.quick_size
+    count = len(problem.data)
+    size = int(np.clip(count // 3, kind.quick_size // 2, kind.quick_size))
     if not len(space):
         optima = [climb(problem, space, np.empty(0))]
         return Fit(space, tuple(optima)), solve(problem, space.values(optima[0].u))

@@ -1,20 +1,10 @@
-"""Working with large covariance matrices: whether they fit, in which pieces, and drawing from them."""
+"""Working with large covariance matrices: in which pieces, and drawing from them."""
 
 from collections.abc import Iterator
 
 import numpy as np
-import psutil
 
 from gpnb.arrays import FloatArray
-
-
-def check_memory(points: int, matrices: int, advice: str) -> None:
-    """Refuses a job whose n × n matrices would not fit, before the system starts swapping."""
-    needed = matrices * 8 * points**2
-    if needed > 2**27 and needed > (available := psutil.virtual_memory().available):
-        raise MemoryError(
-            f"{points:,} points need {needed / 1e9:,.1f} GB, and {available / 1e9:.1f} GB are free. {advice}"
-        )
 
 
 def draw(mean: FloatArray, covariance: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:

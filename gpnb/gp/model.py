@@ -12,7 +12,8 @@ from gpnb.gp.data import Data, as_points
 from gpnb.gp.descriptions import arrays_of, rebuild
 from gpnb.gp.device import Device
 from gpnb.gp.kernel import Kernel
-from gpnb.gp.matrices import check_memory, draw
+from gpnb.gp.matrices import draw
+from gpnb.gp.memory import check_memory
 from gpnb.gp.parameters import Parameter, Role, Setting, Values, checked, given_values
 from gpnb.gp.solver import Problem, Terms
 from gpnb.saved import Saved

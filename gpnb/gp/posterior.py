@@ -18,7 +18,7 @@ from gpnb.gp.data import Data, as_points, in_order
 from gpnb.gp.dense import DenseSolver
 from gpnb.gp.descriptions import describe
 from gpnb.gp.fitting import Fit
-from gpnb.gp.matrices import check_memory
+from gpnb.gp.memory import check_memory
 from gpnb.gp.model import Model
 from gpnb.gp.solver import ExactSolver, Solution, Solver
 from gpnb.results import Estimate, Prediction, Result, rounded

@@ -17,7 +17,8 @@ from gpnb.arrays import FloatArray
 from gpnb.gp.data import Data
 from gpnb.gp.device import CPU, Device
 from gpnb.gp.kernel import Kernel
-from gpnb.gp.matrices import check_memory, draw
+from gpnb.gp.matrices import draw
+from gpnb.gp.memory import check_memory
 from gpnb.gp.parameters import Values
 from gpnb.gp.scatter import Scatter
 from gpnb.gp.search_space import SearchSpace
