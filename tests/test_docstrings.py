@@ -14,7 +14,16 @@ import pytest
 
 import gpnb
 from gpnb.analyses.scan.detector import Detector
+from gpnb.analyses.spectra.signals import gaussian
 from gpnb.io.samples import sample_path
+
+
+def optimizer_with_readings():
+    optimizer = gpnb.Optimizer({"hv": (800, 1200)}, rng=0)
+    for hv in 800, 900, 1000, 1100, 1200:
+        optimizer.tell({"hv": hv}, 10 + ((hv - 1030) / 100) ** 2, error=0.2)
+    return optimizer
+
 
 # What an example may use without making it, as in docs/api.md.
 GIVEN = {
@@ -23,10 +32,28 @@ GIVEN = {
     "post": lambda: gpnb.GP(gpnb.Matern(1.5)).fit(given("x"), given("y")),
     "table": lambda: gpnb.read_table(sample_path("simulated_drift.csv")),
     "drift": lambda: gpnb.fit_drift(given("table").times("time"), *map(given("table").numbers, ["peak", "error"])),
+    "drifts": lambda: gpnb.fit_drifts(given("table").times("time"), *map(given("table").frame, ["peak", "error"])),
+    "runs": lambda: given("drift").runs(["2020-01-10", "2020-01-13"], ["2020-01-12", "2020-01-14"], [4e8, 1e8]),
     "scan": lambda: Detector().scan(2000, rng=0),
     "tuned": lambda: gpnb.tune_gains(given("scan"), rng=0),
+    "optimizer": optimizer_with_readings,
+    "study": lambda: optimizer_with_readings().study,
+    "edges": lambda: np.linspace(100, 160, 31),
+    # A falling spectrum, with 800 events in a peak at 125.
+    "counts": lambda: np.random.default_rng(0).poisson(
+        4000 * np.exp(-(given("edges")[1:] - 100) / 40) + 800 * gaussian(given("edges"), 125, 1.7)
+    ),
+    "background": lambda: gpnb.fit_background(given("edges"), given("counts")),
+    "search": lambda: given("background").search(1.7, rng=0, toys=20),
+    "unfolded": lambda: gpnb.unfold(given("counts"), 0.8 * np.eye(30), given("edges")),
 }
-given = cache(lambda name: GIVEN[name]())
+#: Examples change these, so each gets its own.
+CHANGED = {"optimizer"}
+made_once = cache(lambda name: GIVEN[name]())
+
+
+def given(name):
+    return GIVEN[name]() if name in CHANGED else made_once(name)
 
 
 def public_objects():
