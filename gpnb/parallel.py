@@ -41,7 +41,28 @@ def _report_waiting(client: Any, address: str) -> None:
 
 @contextmanager
 def workers(jobs: int = 1, scheduler: str | None = None) -> Iterator[Executor | None]:
-    """The executor of the Dask cluster at `scheduler`, or of `jobs` local processes. For one job, None."""
+    """Opens a pool of workers for a `with` block, to pass as `executor=`.
+
+    Parameters
+    ----------
+    jobs
+        The number of local processes, each with one thread. They receive functions by pickling, so those must be
+        defined in a module, and not in a notebook.
+    scheduler
+        The address of a Dask scheduler, such as "tcp://host:8786". If it is given, `jobs` plays no part.
+
+    Returns
+    -------
+    context manager
+        It gives a `concurrent.futures.Executor`; for one job None, which means "in this process".
+
+    Examples
+    --------
+    >>> with gpnb.workers(jobs=1) as executor:
+    ...     means = gpnb.toys(lambda rng: rng.normal(size=10).mean(), 100, rng=0, executor=executor)
+    >>> len(means)
+    100
+    """
     if scheduler:
         with require("distributed", "A Dask cluster").Client(scheduler, timeout=10, set_as_default=False) as client:
             Thread(target=_report_waiting, args=(client, scheduler), daemon=True).start()
@@ -57,7 +78,30 @@ def workers(jobs: int = 1, scheduler: str | None = None) -> Iterator[Executor | 
 def toys(
     toy: Callable[[np.random.Generator], T], count: int, rng: Seed = None, executor: Executor | None = None
 ) -> list[T]:
-    """`toy(generator)`, `count` times. Each has its own generator, so the results do not depend on the executor."""
+    """Repeats a pseudo-experiment, each time with random numbers of its own.
+
+    Parameters
+    ----------
+    toy
+        A function that takes a NumPy `Generator`, and returns the result of one pseudo-experiment.
+    count
+        The number of toys.
+    rng
+        A seed or a `Generator`. The same seed gives the same results on any executor.
+    executor
+        From `gpnb.workers`. By default, the toys run in this process.
+
+    Returns
+    -------
+    list
+        The result of each toy.
+
+    Examples
+    --------
+    >>> means = gpnb.toys(lambda rng: rng.normal(size=100).mean(), 1000, rng=0)
+    >>> print(f"{np.std(means):.2f}")  # 1 / √100
+    0.10
+    """
     # In batches, since a quick toy takes less time than sending it to a worker.
     seeds = np.random.default_rng(rng).bit_generator.seed_seq.spawn(count)  # type: ignore[attr-defined]
     size = 1 + count // 64

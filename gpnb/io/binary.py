@@ -73,10 +73,12 @@ def _list_columns(source: Source, name: str, lengths: Any, read: Callable[[], tu
 
 
 def parquet_columns(source: Source) -> Columns:
+    """The columns of a Parquet file. One of lists of the same length is spread over several."""
     arrow = require("pyarrow", "Reading Parquet")
     parquet, compute = (require(f"pyarrow.{part}", "Reading Parquet") for part in ("parquet", "compute"))
     with source.damaged("Parquet"), parquet.ParquetFile(source.path) as file:
-        schema, rows = file.schema_arrow, file.metadata.num_rows
+        schema = file.schema_arrow
+        rows = file.metadata.num_rows
         lists = [
             field.name
             for field in schema
@@ -93,7 +95,8 @@ def parquet_columns(source: Source) -> Columns:
         return np.asarray(compute.list_value_length(column).fill_null(0))
 
     def read_lists(name: str) -> tuple[Any, Any]:
-        return lengths(column := read(name)), compute.list_flatten(column)
+        column = read(name)
+        return lengths(column), compute.list_flatten(column)
 
     entries: list[Column] = []
     for name in schema.names:
@@ -124,27 +127,30 @@ def root_object(source: Source, kind: str, classes: tuple[str, ...]) -> Iterator
 
 
 def root_columns(source: Source) -> Columns:
+    """The branches of a TTree or RNTuple. Arrays and records are spread over several columns."""
     opened = partial(root_object, source, "tree", ("TTree", "TNtuple", "ROOT::RNTuple", "ROOT::Experimental::RNTuple"))
     with opened() as (_, tree):
-        rows, kinds = int(tree.num_entries), tree.typenames()
+        rows = int(tree.num_entries)
+        kinds = tree.typenames()
         nested = [name for name, kind in kinds.items() if "[" in kind or "<" in kind or kind.startswith("struct")]
         heads = {name: _head(tree[name]) for name in nested}
     check_shape(source, rows, len(kinds))
     awkward = require("awkward", "Reading ROOT")
 
-    def read(name: str, field: str | None = None, library: str = "np") -> Any:
+    def read(name: str, field: str | None = None) -> Any:
         with opened() as (_, tree):
             values = tree[name].array()
-            values = values if field is None else values[field]
-            return awkward.to_numpy(values) if library == "np" else values
+            return awkward.to_numpy(values if field is None else values[field])
 
     def read_lists(name: str) -> tuple[Any, Any]:
-        values = read(name, library="ak")
+        with opened() as (_, tree):
+            values = tree[name].array()
         return np.asarray(awkward.num(values)), awkward.flatten(values)
 
     entries: list[Column] = []
     for name in kinds:
-        head, short = heads.get(name), name.rpartition("/")[2]
+        head = heads.get(name)
+        short = name.rpartition("/")[2]
         if head is not None and head.ndim == 2 and not head.fields:
             entries += _list_columns(source, short, np.asarray(awkward.num(head)), partial(read_lists, name))
         elif head is not None and head.fields and not any(key.startswith((f"{name}/", f"{name}.")) for key in kinds):

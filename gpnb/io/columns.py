@@ -27,6 +27,7 @@ class Columns:
 
 
 def check_shape(source: Source, rows: int, columns: int = 1) -> None:
+    """Refuses a table that is empty, or beyond the limits."""
     if not rows:
         raise ValueError(f"{source.name} has no rows.")
     if rows > MAX_ROWS or columns > MAX_COLUMNS:

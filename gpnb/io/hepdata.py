@@ -36,6 +36,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class Record:
+    """One HEPData table: the variables that are binned, and those that were measured."""
+
     independent: list[Variable]
     dependent: list[Variable]
 
@@ -53,10 +55,12 @@ class Record:
 
 
 def is_hepdata_csv(text: str) -> bool:
+    """Whether text begins with "#: ", as HEPData's CSV does."""
     return bool(re.match(r'(sep=.)?[\s,;]*"?#: ', text))
 
 
 def read_record(source: Source) -> Record:
+    """The table in a HEPData file, YAML or CSV."""
     text = source.text(MAX_BYTES)
     try:
         record = _from_csv(text) if is_hepdata_csv(text) else _from_yaml(source, text)
@@ -71,7 +75,8 @@ def read_record(source: Source) -> Record:
 
 def _told_apart(variables: list[Variable]) -> list[Variable]:
     """Variables of one name get the qualifiers in which they differ, or else a number."""
-    counts, names = Counter(variable.name for variable in variables), list[str]()
+    counts = Counter(variable.name for variable in variables)
+    names: list[str] = []
     for number, variable in enumerate(variables, 1):
         name = variable.name
         if counts[name] > 1:
@@ -88,6 +93,7 @@ def _told_apart(variables: list[Variable]) -> list[Variable]:
 
 
 def number(cell: Any, row: int, name: str, empty: float = np.nan) -> float:
+    """A cell as a float, or `empty` if it is blank or "-". `row` and `name` are for the error message."""
     try:
         return empty if cell is None or str(cell).strip() in ("", "-") else float(cell)
     except (ValueError, TypeError):
@@ -139,9 +145,11 @@ def _from_yaml(source: Source, text: str) -> Record:
 
 
 def _variable(entry: dict[str, Any]) -> Variable:
-    header, rows = entry["header"], entry["values"]
+    header = entry["header"]
+    rows = entry["values"]
     name = f"{header['name']} [{header['units']}]" if header.get("units") else str(header["name"])
-    values, bins = [row.get("value") for row in rows], None
+    values = [row.get("value") for row in rows]
+    bins = None
     if any("low" in row for row in rows):
         bins = _numbers((row.get("low") for row in rows), name), _numbers((row.get("high") for row in rows), name)
         middles = [(low + high) / 2 for low, high in zip(bins[0].tolist(), bins[1].tolist(), strict=True)]
@@ -150,7 +158,9 @@ def _variable(entry: dict[str, Any]) -> Variable:
     for index, row in enumerate(rows):
         given = row.get("errors") or []
         for label, error in zip(_numbered(str(error.get("label", "error")) for error in given), given, strict=True):
-            minus, plus = errors.get(label) or errors.setdefault(label, (np.zeros(len(rows)), np.zeros(len(rows))))
+            if label not in errors:
+                errors[label] = np.zeros(len(rows)), np.zeros(len(rows))
+            minus, plus = errors[label]
             shift = partial(_shift, value=values[index], row=index, name=label)
             if "symerror" in error:
                 plus[index] = shift(error["symerror"])
@@ -180,7 +190,8 @@ def _from_csv(text: str) -> Record:
         if not blocks or (body and (row[0].startswith("#:") or row[0] == body[0][0])):
             blocks.append([])
         blocks[-1].append(row)
-    independent, dependent = list[Variable](), list[Variable]()
+    independent: list[Variable] = []
+    dependent: list[Variable] = []
     for block in blocks:
         if len(body := [row for row in block if any(row) and not row[0].startswith("#:")]) < 2:
             continue
@@ -198,11 +209,13 @@ def _from_csv(text: str) -> Record:
 def _csv_variables(header: list[str], rows: list[list[str]]) -> list[Variable]:
     variables: list[Variable] = []
     for i, name in enumerate(header):
-        cells, following = [row[i] for row in rows], [row[i + 1] for row in rows]
+        cells = [row[i] for row in rows]
+        following = [row[i + 1] for row in rows]
         if name.endswith(" LOW"):
             variables[-1] = replace(variables[-1], bins=(_numbers(cells, name), _numbers(following, name)))
         elif name.endswith(" +") and header[i + 1 : i + 2] == [f"{name[:-1]}-"]:
-            values, errors = variables[-1].values, variables[-1].errors
+            values = variables[-1].values
+            errors = variables[-1].errors
             label = f"{name[:-2]} {len(errors) + 1}" if name[:-2] in errors else name[:-2]
             minus, plus = (
                 np.array([_shift(c, values[r], r, name) for r, c in enumerate(side)]) for side in (following, cells)

@@ -16,10 +16,22 @@ _ENERGIES = ("ev", "kev", "mev", "gev", "tev")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Histogram:
-    """`values` has one dimension for each of the `axes`, which hold bin edges.
+    """A histogram of one or two variables, from `gpnb.read_histogram`.
 
-    `errors` are the signed shifts (minus, plus), by label. With `per`, the values are a density: so many per that
-    much of x. `notes` say what was assumed or left out in reading.
+    Attributes
+    ----------
+    axes, axis_names
+        The bin edges and the label of each variable. For one variable, there is also `edges`.
+    values
+        The contents, with one dimension for each axis. NaN for a bin that has no value.
+    errors
+        The signed shifts (minus, plus), by label; `error` is their total. Plain counts have none.
+    name
+        The label of the contents.
+    per
+        None, unless the values are a density: then 20 for "Events / 20 GeV", in the unit of the edges.
+    notes
+        What was assumed or left out in reading.
     """
 
     axes: tuple[FloatArray, ...]
@@ -45,6 +57,7 @@ class Histogram:
 
     @property
     def edges(self) -> FloatArray:
+        """The bin edges of a histogram of one variable: one more than there are bins."""
         if len(self.axes) != 1:
             raise ValueError(f"Expected a histogram of one variable; this has {len(self.axes)}.")
         return self.axes[0]
@@ -56,27 +69,61 @@ class Histogram:
         return np.sqrt(np.sum(np.square(sizes), axis=0)) if sizes else None
 
     def between(self, low: float = -np.inf, high: float = np.inf) -> "Histogram":
-        """The bins that lie wholly inside a range. Bins that are open at one end never do."""
-        edges, margin = self.edges, 1e-6 * np.diff(self.edges).min()
+        """The bins that lie wholly inside a range. Bins that are open at one end never do.
+
+        Parameters
+        ----------
+        low, high
+            In the unit of the edges. By default, there is no limit on that side.
+
+        Returns
+        -------
+        Histogram
+
+        Examples
+        --------
+        >>> gpnb.read_histogram(([5, 8, 3], [0, 10, 20, 30])).between(5, 30).edges
+        array([10., 20., 30.])
+        """
+        edges = self.edges
+        margin = 1e-6 * np.diff(self.edges).min()
         inside = np.flatnonzero(np.isfinite(edges) & (edges >= low - margin) & (edges <= high + margin))
         if len(inside) < 2:
             raise ValueError(f"No bin lies between {low:g} and {high:g}. They run from {edges[0]:g} to {edges[-1]:g}.")
-        bins, dropped = inside[:-1], len(edges) - len(inside)
+        bins = inside[:-1]
+        dropped = len(edges) - len(inside)
         errors = {label: (minus[bins], plus[bins]) for label, (minus, plus) in self.errors.items()}
-        notes = self.notes + (f"{dropped} bin(s) outside the range were left out.",) * bool(dropped)
+        notes = (*self.notes, f"{dropped} bin(s) outside the range were left out.") if dropped else self.notes
         return replace(self, axes=(edges[inside],), values=self.values[bins], errors=errors, notes=notes)
 
     def per_bin(self) -> tuple[FloatArray, FloatArray | None]:
-        """The contents of the bins and their errors: a density is multiplied by the widths."""
+        """The contents of the bins and their errors: a density is multiplied by the bin widths.
+
+        Returns
+        -------
+        contents : ndarray
+        errors : ndarray or None
+            None if the histogram has no errors.
+
+        Examples
+        --------
+        >>> with open("density.csv", "w") as file:
+        ...     print("low,high,Events / 10 GeV", "0,10,8", "10,30,3", "30,70,1", sep="\\n", file=file)
+        >>> gpnb.read_histogram("density.csv").per_bin()
+        (array([8., 6., 4.]), None)
+        """
         widths = 1.0 if self.per is None else np.diff(self.edges) / self.per
-        return self.values * widths, None if (error := self.error) is None else error * widths
+        error = self.error
+        return self.values * widths, None if error is None else error * widths
 
 
 def same_edges(a: FloatArray, b: FloatArray) -> bool:
+    """Whether two binnings agree, to a hundredth of the narrowest bin."""
     return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=0.01 * np.diff(b).min())
 
 
 def symmetric(errors: FloatArray) -> dict[str, tuple[FloatArray, FloatArray]]:
+    """Standard deviations in the form of `Histogram.errors`."""
     return {"error": (-errors, errors)}
 
 
@@ -86,7 +133,8 @@ def density_step(name: str, axis_name: str) -> float | None:
     own = re.findall(r"[\[(]\s*(\w+)[^\[(]*[\])]\s*$", axis_name) or re.findall("(?i)[_ ]([kmgt]?ev)$", axis_name)
     unit = "|".join(["[kmgt]?ev", *map(re.escape, own)])
     if found := re.search(rf"(?:/|\bper\b)[\s(]*(\d*\.?\d+)?\s*({unit})\b", name, re.IGNORECASE):
-        per, axis = found[2].lower(), (own[0] if own else found[2]).lower()
+        per = found[2].lower()
+        axis = (own[0] if own else found[2]).lower()
         if per != axis and not {per, axis} <= set(_ENERGIES):
             raise ValueError(f"The contents are per {found[2]}, but the bins are in {own[0]}. Relabel one of them.")
         return float(found[1] or 1) * (1 if per == axis else 1e3 ** (_ENERGIES.index(per) - _ENERGIES.index(axis)))
@@ -110,7 +158,8 @@ def from_uhi(histogram: Any, name: str = "", axis_names: tuple[str, ...] = ()) -
         if any(before[-1] != after[0] for before, after in pairwise(bins)) or isinstance(axis[0], str):
             raise ValueError("A histogram of categories has no bin edges.")
         axes.append(np.array([bins[0][0], *(high for _, high in bins)], dtype=np.float64))
-    values, variances = as_floats(histogram.values(), "A histogram's values"), histogram.variances()
+    values = as_floats(histogram.values(), "A histogram's values")
+    variances = histogram.variances()
     counts = variances is not None and np.array_equal(variances, values) and not np.any(values % 1)
     errors = {} if counts or variances is None else symmetric(np.sqrt(np.abs(as_floats(variances, "variances"))))
     axis_names = axis_names or tuple(str(getattr(axis, "label", "")) for axis in histogram.axes)

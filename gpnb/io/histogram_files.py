@@ -28,10 +28,33 @@ _HIGH_EDGE = r"(?i)(^|[\W_x])(high|hi|right|max|upper|up|to|stop)([\W_]|$)"
 def read_histogram(
     source: Any, column: str | None = None, *, error_column: str | None = None, bins: ArrayLike | None = None
 ) -> Histogram:
-    """A histogram from `file` or `file:name`, from a UHI object, or from a tuple of NumPy's.
+    """Reads a histogram of one or two variables, or fills one from a table of events.
 
-    In a table or a HEPData file, `column` holds the contents. With `bins`, their edges or their number, the
-    file is a list of events, and `column` is the variable to count.
+    Parameters
+    ----------
+    source
+        A path, with "file.root:name" for one of several: ROOT, HEPData, .npz, or any table that `gpnb.read_table`
+        takes. Or NumPy's `(values, edges)`, or an object with the UHI protocol, as from hist or boost-histogram.
+    column
+        In a file: the column with the contents. By default it is the only one, or the one named like "observed" or
+        "counts". With `bins`, it is the variable to count.
+    error_column
+        In a table of bins or an .npz: the column with the contents' errors. By default, it is found by its name.
+    bins
+        Edges, or a number of bins. The file is then a list of events, weighted by a column "weight" if it has one.
+
+    Returns
+    -------
+    Histogram
+        Its `notes` say what was assumed or left out.
+
+    Examples
+    --------
+    >>> histogram = gpnb.read_histogram(np.histogram([1, 2, 2, 7], bins=[0, 5, 10]))
+    >>> histogram.edges, histogram.values
+    (array([ 0.,  5., 10.]), array([3., 1.]))
+    >>> gpnb.read_histogram("peaks.csv", "peak", bins=4).values
+    array([119., 101.,  19.,  21.])
     """
     if isinstance(source, Histogram):
         return source
@@ -74,15 +97,17 @@ def _from_events(table: Table, column: str | None, bins: Any) -> Histogram:
     if np.ndim(bins) == 0 and bins > MAX_BINS:
         raise ValueError(f"The limit is {MAX_BINS:,} bins.")
     x = table.numbers(column)
-    weights = table.numbers("weight") if "weight" in table else np.ones(len(x))
+    weighted = "weight" in table
+    weights = table.numbers("weight") if weighted else np.ones(len(x))
     known = ~np.isnan(x + weights)
     values, edges = np.histogram(x[known], bins, weights=weights[known])
-    errors = symmetric(np.sqrt(np.histogram(x[known], edges, weights=weights[known] ** 2)[0]))
     left_out = {"with a missing value": np.sum(~known), "outside the bins": np.sum((x < edges[0]) | (x > edges[-1]))}
     notes = [f"{count} row(s) {reason} were left out." for reason, count in left_out.items() if count]
-    notes += ["The events are weighted by the column 'weight'."] * ("weight" in table)
-    edges = as_floats(edges, "bins")
-    return Histogram((edges,), values, errors if "weight" in table else {}, "events", (column,), None, tuple(notes))
+    errors = {}
+    if weighted:
+        errors = symmetric(np.sqrt(np.histogram(x[known], edges, weights=weights[known] ** 2)[0]))
+        notes.append("The events are weighted by the column 'weight'.")
+    return Histogram((as_floats(edges, "bins"),), values, errors, "events", (column,), notes=tuple(notes))
 
 
 def _from_archive(file: Source, column: str | None, error_column: str | None) -> Histogram | None:
@@ -128,16 +153,16 @@ def _joined(low: FloatArray, high: FloatArray) -> tuple[FloatArray, IntArray]:
         raise ValueError("a bin has no edges, or no width.")
     edges = ends[np.concatenate([[True], np.diff(ends) > 0.02 * np.min(high - low)])]
     first, last = (np.searchsorted(edges, side, "right") - 1 for side in (low, high))
-    if np.any(last - first != 1):
-        raise ValueError(
-            f"the bin from {low[(row := np.argmax(last - first != 1))]:g} to {high[row]:g} overlaps others."
-        )
+    overlaps = last - first != 1
+    if overlaps.any():
+        raise ValueError(f"the bin from {low[overlaps][0]:g} to {high[overlaps][0]:g} overlaps others.")
     return edges, first
 
 
 def _even_bins(x: FloatArray, name: str) -> tuple[FloatArray, FloatArray, str]:
     """Bins from one evenly spaced column, and what it was taken for."""
-    steps = np.diff(distinct := np.unique(x))
+    distinct = np.unique(x)
+    steps = np.diff(distinct)
     # Empty bins may have been left out, as long as most are there.
     multiples = np.round(steps / steps.min(initial=np.inf))
     step = steps.sum() / max(multiples.sum(), 1)
@@ -150,8 +175,12 @@ def _even_bins(x: FloatArray, name: str) -> tuple[FloatArray, FloatArray, str]:
             f"it has no bin edges: no two columns are low and high edges, and {name!r} is not evenly spaced. "
             "For a list of events, give bins."
         )
-    share, role = (0.0, "low edges") if re.search("(?i)low|left|edge", name) else (0.5, "centres")
-    share, role = (1.0, "high edges") if re.search("(?i)high|right|upper", name) else (share, role)
+    if re.search("(?i)high|right|upper", name):
+        share, role = 1.0, "high edges"
+    elif re.search("(?i)low|left|edge", name):
+        share, role = 0.0, "low edges"
+    else:
+        share, role = 0.5, "centres"
     place = np.round((x - distinct[0]) / step) - share
     low, high = (distinct[0] + (place + side) * step for side in (0, 1))
     return low, high, f"The column {name!r} was taken for bin {role}."
@@ -184,7 +213,8 @@ def _from_hepdata(record: hepdata.Record, column: str | None) -> Histogram:
     if len(record.independent) not in (1, 2):
         raise ValueError(f"a histogram has one or two independent variables, not {len(record.independent)}.")
     variables = {variable.name: variable for variable in record.dependent}
-    bins, notes = [], []
+    bins = []
+    notes = []
     for axis in record.independent:
         if axis.bins is None:
             if len(axis.values) < 5:  # a few beam energies, say, may well be evenly spaced
@@ -229,15 +259,18 @@ def _from_table(table: Table, column: str | None, error_column: str | None) -> H
     named = [plain[i] for i in matches(plain, column)] if column else [n for n in plain if re.match(_CONTENTS, n)]
     places = [name for name in plain if name not in named] if 0 < len(named) < len(plain) else plain[:-1]
     if len(places) > 1 and re.fullmatch(r"(?i)i?bin|i|index|idx|no?\.?", places[0]) and plain[1] == places[1]:
-        plain, places = plain[1:], places[1:]
+        plain = plain[1:]
+        places = places[1:]
     rows = np.flatnonzero(~np.isnan(table.numbers(places[0], infinite=True)))
     numbers = {name: table.numbers(name, infinite=True)[rows] for name in places[:4]}
-    notes = [f"{len(table) - len(rows)} row(s) without a bin were left out."] * (len(rows) < len(table))
+    notes = [f"{len(table) - len(rows)} row(s) without a bin were left out."] if len(rows) < len(table) else []
+    axis = places[0]
     with _named(table.source):
         if edges := _edge_columns(numbers):
-            axis, low, high = edges[0], numbers[edges[0]], numbers[edges[1]]
+            axis = edges[0]
+            low, high = numbers[axis], numbers[edges[1]]
         else:
-            low, high, note = _even_bins(numbers[axis := places[0]], places[0])
+            low, high, note = _even_bins(numbers[axis], axis)
             notes.append(note)
         used = places[: places.index(edges[1] if edges else axis) + 1]
         rest = [name for name in plain if name not in used]

@@ -25,12 +25,15 @@ class Layout:
 
 
 def split(line: str, separator: str) -> list[str]:
+    """The cells of a line, without their quotes and the spaces around them."""
     if separator == WHITESPACE:
-        line, separator = line.strip().replace("\t", " "), " "
+        line = line.strip().replace("\t", " ")
+        separator = " "
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
 def is_comment(line: str) -> bool:
+    """Whether a line begins with #, and not with a spreadsheet's error such as #N/A."""
     return line.lstrip().startswith("#") and not re.match(r"#(N/A|NAME\?|[A-Z]+(/0)?!)", line)
 
 
@@ -48,7 +51,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     numbers = [cell for cell in cells if re.fullmatch(r"[-+−]?[\d.,' ]+([eE][-+]?\d+)?", cell)]
     proven = []
     for mark in ",", ".":
-        grouped, ends_number = rf"[-+−]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+", rf"[^{mark}]*[{mark}]\d+([eE].*)?"
+        grouped = rf"[-+−]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+"
+        ends_number = rf"[^{mark}]*[{mark}]\d+([eE].*)?"
         if any(re.fullmatch(ends_number, cell) and not re.fullmatch(grouped, cell) for cell in numbers):
             proven.append(mark)
     return proven[0] if len(proven) == 1 else None
@@ -56,7 +60,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def _is_header(rows: list[list[str]]) -> bool:
     """Whether a first row 0, 1, 2, ... is the header that pandas writes for a bare matrix, whose values are floats."""
-    return all(re.search("[.,e]", cell) for cell in rows[1][not rows[0][0] :])
+    values = rows[1] if rows[0][0] else rows[1][1:]  # under an empty name stands the index
+    return all(re.search("[.,e]", cell) for cell in values)
 
 
 def _loose_header(line: str, width: int) -> list[str] | None:
@@ -97,15 +102,13 @@ def find_layout(lines: list[str], separator: str | None = None) -> Layout:
     for i in range(above):
         if len(rows[i]) != width and (separator == WHITESPACE or is_comment(lines[i])):
             rows[i] = _loose_header(lines[i], width) or rows[i]
-    if (
-        len(rows) > 1
-        and rows[0] in (numbered := [str(i) for i in range(width)], ["", *numbered[:-1]])
-        and _is_header(rows)
-    ):
-        return Layout(separator, rows[0], 1, decimal_mark(chain(*with_values)))
+    decimal = decimal_mark(chain(*with_values))
+    numbered = [str(i) for i in range(width)]
+    if len(rows) > 1 and rows[0] in (numbered, ["", *numbered[:-1]]) and _is_header(rows):
+        return Layout(separator, rows[0], 1, decimal)
     candidates = [i for i in range(above) if words(rows[i]) and (len(rows[i]) == width or not is_comment(lines[i]))]
     if not candidates:
-        return Layout(separator, [str(i) for i in range(width)], above, decimal_mark(chain(*with_values)))
+        return Layout(separator, numbered, above, decimal)
 
     def merit(index: int) -> tuple[int, bool, bool, bool, int]:
         row = rows[index]
@@ -124,4 +127,4 @@ def find_layout(lines: list[str], separator: str | None = None) -> Layout:
     start = next(
         i for i in range(header + 1, above + 1) if not is_comment(lines[i]) and any(map(_VALUE.match, rows[i]))
     )
-    return Layout(separator, rows[header], start, decimal_mark(chain(*with_values)))
+    return Layout(separator, rows[header], start, decimal)

@@ -31,6 +31,7 @@ def _key(name: str) -> str:
 
 
 def without_unit(name: str) -> str:
+    """ "Peak" for "Peak [ch]". An index, as in "q[0]", is no unit."""
     return re.sub(r"\s*[(\[](?!\d+[)\]])[^(\[]*[)\]]$", "", name)
 
 
@@ -65,13 +66,25 @@ def partners(names: Sequence[str], others: Sequence[str]) -> list[int | None]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """The columns of a file. They are found by name, whatever its letter case, spacing or unit in brackets."""
+    """The columns of a file, from `gpnb.read_table`. `len(table)` counts its rows.
+
+    A column is found whatever its letter case, spacing or unit in brackets: "peak" finds "Peak [ch]". So does
+    `"peak" in table`. Read it with `numbers`, `times` or `text`, or several with `frame`.
+
+    Attributes
+    ----------
+    names
+        Those of the columns.
+    source
+        The file, and the tree or sheet in it.
+    """
 
     source: Source
     _columns: Columns
 
     @cached_property
     def names(self) -> list[str]:
+        """The names of the columns, as the file spells them."""
         return [name for name, _ in self._columns.entries]
 
     def __len__(self) -> int:
@@ -84,7 +97,24 @@ class Table:
         return bool(matches(self.names, name))
 
     def matching(self, pattern: str) -> list[str]:
-        """The columns that fit a pattern such as peak_*, in numeric order. A name without * stands for itself."""
+        """The names of the columns that fit a pattern, in the order of the numbers in them.
+
+        Parameters
+        ----------
+        pattern
+            Such as "peak_*", where * stands for any text; letter case plays no part. That one leaves out errors such
+            as peak_1_err, while "*" gives all columns. A name without * is returned as it is.
+
+        Returns
+        -------
+        list of str
+            It is never empty: a pattern that nothing fits raises ValueError.
+
+        Examples
+        --------
+        >>> table.matching("p*")
+        ['peak']
+        """
         if "*" not in pattern:
             return [pattern]
         found = [
@@ -99,22 +129,30 @@ class Table:
         return sorted(found, key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)])
 
     def frame(self, pattern: str, like: str = "") -> pd.DataFrame:
-        """The numbers of all `matching` columns.
+        """The numbers of all columns that fit a pattern.
 
         Parameters
         ----------
         pattern
-            A name, or a pattern such as err_*.
+            A name, or a pattern such as "err_*", as for `matching`.
         like
-            Another pattern, such as peak_*. There is then one column for each of its columns, paired by name.
+            Another pattern, such as "peak_*". There is then one column for each of its columns, paired by name.
 
         Returns
         -------
         pandas.DataFrame
+
+        Examples
+        --------
+        >>> table.frame("*peak").head(2)
+               peak  true_peak
+        0  10721.87   10712.90
+        1  10704.94   10707.81
         """
         names = self.matching(pattern)
         if like:
-            places = partners(wanted := self.matching(like), names)
+            wanted = self.matching(like)
+            places = partners(wanted, names)
             if None in places:
                 alone = wanted[places.index(None)]
                 raise ValueError(
@@ -138,6 +176,23 @@ class Table:
         return ValueError(f"{self.source.name}, {self._columns.place(row)}, column {name!r}: {reason}")
 
     def text(self, name: str) -> pd.Series:
+        """A column as text, without the spaces around each cell.
+
+        Parameters
+        ----------
+        name
+            Of the column.
+
+        Returns
+        -------
+        pandas.Series
+            Cells that are empty, or say "NaN", "n/a" or the like, are missing values.
+
+        Examples
+        --------
+        >>> table.text("time")[0]
+        '2020-01-08T00:00:00Z'
+        """
         text = self._column(name).astype("string").str.strip()
         return text.mask(text.str.lower().isin(MISSING))
 
@@ -152,19 +207,61 @@ class Table:
         text = text.mask(grouped, text.str.replace(f"[{separators}]", "", regex=True))
         if decimal == ",":
             text = text.str.replace(",", ".")
-        unclear = text.str.fullmatch(_GROUPED_OR_DECIMAL).fillna(False) & (self._columns.continental and not decimal)
-        numbers = pd.to_numeric(text.mask(unclear), errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
+        clear = text
+        if self._columns.continental and not decimal:
+            clear = text.mask(text.str.fullmatch(_GROUPED_OR_DECIMAL).fillna(False))
+        numbers = pd.to_numeric(clear, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
         return numbers, np.flatnonzero(np.isnan(numbers) & text.notna())
 
     def is_numeric(self, name: str) -> bool:
-        """Whether most of a column's cells that are filled hold numbers."""
+        """Whether most of a column's filled cells hold numbers.
+
+        Parameters
+        ----------
+        name
+            Of the column.
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> table.is_numeric("peak"), table.is_numeric("time")
+        (True, False)
+        """
         numbers, bad = self._as_numbers(name)
         return bool(np.count_nonzero(~np.isnan(numbers)) > len(bad))
 
     def numbers(self, name: str, infinite: bool = False) -> FloatArray:
-        """A column of numbers, with NaN for empty cells. Infinite ones are refused, unless asked for."""
+        """A column as numbers. Decimal commas and thousands separators are understood.
+
+        Parameters
+        ----------
+        name
+            Of the column.
+        infinite
+            Whether to accept infinite values.
+
+        Returns
+        -------
+        ndarray
+            One float per row; NaN where a cell is empty, or says "NaN", "n/a" or the like.
+
+        Raises
+        ------
+        ValueError
+            For any other cell that is no number. The message gives its row.
+
+        Examples
+        --------
+        >>> table.numbers("peak")[:3]
+        array([10721.87, 10704.94, 10693.93])
+        """
         numbers, bad = self._as_numbers(name)
-        if len(bad := np.union1d(bad, np.flatnonzero(np.isinf(numbers) & (not infinite)))):
+        if not infinite:
+            bad = np.union1d(bad, np.flatnonzero(np.isinf(numbers)))
+        if len(bad):
             cell = self.text(name).iloc[bad[0]]
             unclear = self._columns.decimal is None and re.fullmatch(_GROUPED_OR_DECIMAL, cell)
             reason = "could have a decimal mark or a thousands separator" if unclear else "is not a finite number"
@@ -172,9 +269,28 @@ class Table:
         return numbers
 
     def times(self, name: str, timezone: str | None = None, time_format: str | None = None) -> FloatArray:
-        """A column of times, as Unix seconds.
+        """A column of dates and times, as Unix seconds.
 
-        `time_format` is a strptime pattern, or for numbers their unit: 'ms', 's', 'min', 'h' or 'd'.
+        Parameters
+        ----------
+        name
+            Of the column. Numbers in it are Unix seconds, ms, µs or ns, or dates such as 20200117.
+        timezone
+            Of times that state no zone, such as "Europe/Paris". The default is UTC.
+        time_format
+            A strptime pattern such as "%d/%m/%Y", or for numbers their unit: "ms", "s", "min", "h" or "d". It is
+            needed only where the column leaves that open.
+
+        Returns
+        -------
+        ndarray
+            One float per row; NaN where a cell is empty.
+
+        Examples
+        --------
+        >>> days = np.ptp(table.times("time")) / 86400
+        >>> round(days)
+        15
         """
         if (column := self._column(name)).dtype.kind == "M":
             return times.unix_seconds(column, timezone)
@@ -182,21 +298,43 @@ class Table:
         try:
             if len(bad) > np.count_nonzero(~np.isnan(numbers)):
                 return times.unix_seconds(self.text(name), timezone, time_format)
-            return (
-                times.from_numbers(self.numbers(name), timezone, time_format) if np.isfinite(numbers).any() else numbers
-            )
+            if np.isfinite(numbers).any():
+                return times.from_numbers(self.numbers(name), timezone, time_format)
+            return numbers
         except times.BadTimeError as error:
             raise self._bad_cell(name, error.position, str(error)) from None
 
 
 def is_hepdata(source: Source) -> bool:
+    """Whether a file is HEPData's YAML or CSV."""
     if source.suffix != ".csv":
         return source.suffix in (".yaml", ".yml")
     return hepdata.is_hepdata_csv(source.start(30).decode("utf-8-sig", errors="replace"))
 
 
 def read_table(location: Location) -> Table:
-    """Reads `file`, or `file:name` for one tree or sheet of several. The file's ending tells its format."""
+    """Reads a table from text, a spreadsheet, or a ROOT, Parquet, NumPy or HEPData file.
+
+    The file's ending tells its format. In text, the separator, the header and the decimal mark are recognised.
+
+    Parameters
+    ----------
+    location
+        The path. Where a file holds several trees, sheets or tables, write "file.root:name".
+
+    Returns
+    -------
+    Table
+        Its `numbers`, `times` and `text` give the columns.
+
+    Examples
+    --------
+    >>> table = gpnb.read_table("peaks.csv")
+    >>> table
+    peaks.csv: 260 rows of time, peak, error, true_peak
+    >>> print(f"{table.numbers('peak').mean():.0f}")
+    10663
+    """
     source = locate(location)
     if source.suffix in _READERS:
         return Table(source, _READERS[source.suffix](source))

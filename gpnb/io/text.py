@@ -20,6 +20,7 @@ _EMPTY = ' \t\r,;|"\x1a'
 
 
 def text_columns(source: Source, text: str, row_word: str = "line", separator: str | None = None) -> Columns:
+    """The columns of delimited text. `row_word` is what an error message calls a row."""
     lines = text.split("\n")
     filled = [number for number, line in enumerate(lines) if line.strip(_EMPTY)]
     try:
@@ -29,41 +30,38 @@ def text_columns(source: Source, text: str, row_word: str = "line", separator: s
     check_shape(source, len(filled), len(layout.names))
     # Files that were joined end to end repeat their header.
     heading = {lines[number] for number in filled[: layout.start]}
-    kept = [
-        n for n in filled[layout.start :] if lines[n] not in heading and not ("#" in lines[n] and is_comment(lines[n]))
-    ]
-    for number in (
-        sorted(set(filled[layout.start :]).difference(kept)) if len(kept) < len(filled) - layout.start else []
-    ):
-        names = split(lines[number].lstrip("# "), layout.separator)
+    kept = []
+    for number in filled[layout.start :]:
+        line = lines[number]
+        if line not in heading and not ("#" in line and is_comment(line)):
+            kept.append(number)
+            continue
+        names = split(line.lstrip("# "), layout.separator)
         if names != layout.names and sorted(names) == sorted(layout.names):
             raise ValueError(f"{source.name}, {row_word} {number + 1}: the header is repeated in another order.")
     line_numbers = np.array(kept) + 1
     cells = _parse([lines[number] for number in kept], line_numbers, layout, source)
-    entries = [(name, partial(cells.get, i)) for i, name in enumerate(layout.names)]
     return Columns(
-        list(entries),
+        [(name, partial(cells.get, i)) for i, name in enumerate(layout.names)],
         len(cells),
         lambda row: f"{row_word} {line_numbers[row]}",
         layout.decimal,
-        layout.separator == ";",
+        continental=layout.separator == ";",
     )
 
 
 def _cell_text(cell: object) -> str:
     """A number gets a form that cannot be read as grouped thousands, whatever mark the text cells beside it use."""
     if isinstance(cell, float):
-        return (
-            str(int(cell))
-            if cell.is_integer()
-            else f"{cell}e0"
-            if re.fullmatch(r"-?\d+\.\d{3}", str(cell))
-            else str(cell)
-        )
+        if cell.is_integer():
+            return str(int(cell))
+        if re.fullmatch(r"-?\d+\.\d{3}", str(cell)):
+            return f"{cell}e0"
     return " ".join(str(cell).split())
 
 
 def sheet_columns(source: Source) -> Columns:
+    """The columns of one sheet, read as if it were text with tabs."""
     calamine = require("python_calamine", "Reading a spreadsheet")
     source.check_size(MAX_WORKBOOK_BYTES)
     with source.damaged("spreadsheet"), calamine.load_workbook(source.path) as book:
