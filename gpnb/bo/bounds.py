@@ -38,6 +38,7 @@ class Bounds:
 
     @property
     def integer(self) -> Any:
+        """For each parameter, whether it takes whole numbers only."""
         return np.array([scale == "int" for _, _, scale in self.ranges])
 
     @property
@@ -45,8 +46,12 @@ class Bounds:
         """All lows, and all highs."""
         return np.array([entry[:2] for entry in self.ranges]).T
 
+    @property
+    def _logarithmic(self) -> list[bool]:
+        return [scale == "log" for _, _, scale in self.ranges]
+
     def _warp(self, x: FloatArray) -> FloatArray:
-        logarithmic = [scale == "log" for _, _, scale in self.ranges]
+        logarithmic = self._logarithmic
         return np.where(logarithmic, np.log(np.where(logarithmic, x, 1)), x)
 
     def _ends(self) -> FloatArray:
@@ -54,12 +59,15 @@ class Bounds:
         return self._warp(self.limits) + np.outer([-0.5, 0.5], self.integer)
 
     def to_unit(self, x: FloatArray) -> FloatArray:
+        """Points in the user's units, mapped to the unit cube."""
         low, high = self._ends()
         return (self._warp(x) - low) / (high - low)
 
     def from_unit(self, unit: FloatArray) -> FloatArray:
+        """Points of the unit cube in the user's units, rounded where those are whole."""
         low, high = self._ends()
-        x, logarithmic = low + unit * (high - low), [scale == "log" for _, _, scale in self.ranges]
+        x = low + unit * (high - low)
+        logarithmic = self._logarithmic
         x = np.where(logarithmic, np.exp(np.where(logarithmic, x, 0)), np.where(self.integer, np.round(x), x))
         return np.clip(x, *self.limits)
 
@@ -73,6 +81,7 @@ class Bounds:
         return (low <= x) & (x <= high) & (~self.integer | (x == np.round(x)))
 
     def show(self, x: FloatArray) -> Point:
+        """A point as the user gets it: a dict for named bounds, and else an array."""
         if not self.named:
             return x.copy()
         return {name: int(v) if whole else float(v) for name, v, whole in zip(self.names, x, self.integer, strict=True)}
@@ -89,7 +98,8 @@ class Bounds:
         if x.shape != (len(self),):
             raise ValueError(f"A point needs {len(self)} value(s); got the shape {x.shape}.")
         if not (allowed := self.allows(x)).all():
-            low, high, scale = self.ranges[place := int(allowed.argmin())]
+            place = allowed.argmin()
+            low, high, scale = self.ranges[place]
             kind = "an integer" if scale == "int" else "a number"
             raise ValueError(f"{self.names[place]} must be {kind} from {low:g} to {high:g}; got {x[place]:.12g}.")
         return x

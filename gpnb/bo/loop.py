@@ -4,12 +4,14 @@ from collections.abc import Callable
 from concurrent.futures import Executor, as_completed
 from contextlib import suppress
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from gpnb.arrays import FloatArray
+from gpnb.arrays import FloatArray, Seed
 from gpnb.bo.bounds import BoundsLike, Point
 from gpnb.bo.history import Method, Proposal
 from gpnb.bo.methods import DRIVING, check_tradeoffs
@@ -27,8 +29,13 @@ class _BudgetSpent(Exception):
 
 
 class _Loop:
+    """Feeds an optimiser with the function's results, until the budget is spent."""
+
     def __init__(self, function: Callable[[Point], Any], optimizer: Optimizer, budget: int, bar: tqdm) -> None:
-        self.function, self.optimizer, self.budget, self.bar = function, optimizer, budget, bar
+        self.function = function
+        self.optimizer = optimizer
+        self.budget = budget
+        self.bar = bar
         self.raised_in_a_row = 0
 
     def evaluate(self, numbers: list[int], executor: Executor | None) -> None:
@@ -48,7 +55,8 @@ class _Loop:
                 future.cancel()
 
     def record(self, number: int, outcome: Callable[[], Any]) -> None:
-        optimizer, x = self.optimizer, self.optimizer.history.evaluations[number].x
+        optimizer = self.optimizer
+        x = self.optimizer.history.evaluations[number].x
         try:
             result = outcome()
         except Exception as error:
@@ -74,7 +82,8 @@ class _Loop:
             # Batches end at multiples of their size, so that a resumed search fills up the one that it was in.
             first = min(optimizer.pending, default=len(optimizer.history))
             while len(optimizer.history) < min((first // batch + 1) * batch, self.budget):
-                proposal, losses = optimizer.propose(), optimizer.history.losses
+                proposal = optimizer.propose()
+                losses = optimizer.history.losses
                 if (
                     tolerance is not None
                     and len(losses)
@@ -89,7 +98,8 @@ class _Loop:
 
     def drive(self, name: str) -> bool:
         """Lets one of SciPy's methods call the function. After a restart, the journal answers its first calls."""
-        optimizer, calls = self.optimizer, 0
+        optimizer = self.optimizer
+        calls = 0
 
         def loss(point: FloatArray) -> float:
             nonlocal calls
@@ -115,24 +125,19 @@ class _Loop:
         return calls < self.budget
 
 
-def minimize(
+def run_search(
     function: Callable[[Point], Any],
     bounds: BoundsLike,
-    budget: int = 60,
+    budget: int,
     *,
-    method: str | Method = "gp",
+    method: str | Method,
     batch: int = 1,
     executor: Executor | None = None,
     tolerance: float | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Study:
-    """Minimises a costly `function(x)` in `budget` evaluations. It returns a number, or a `gpnb.Estimate`.
-
-    An evaluation that raises or gives NaN is recorded, and the search goes on. An interrupt returns the study so far.
-    `batch` points at a time are proposed, and go to `executor` if there is one. Other options are those of
-    `Optimizer`: x0, maximize, constraints, rng, journal and problem.
-    """
+    """The loop behind `minimize`, `pareto` and `least_squares`. The `options` go to the `Optimizer`."""
     if not (float(budget).is_integer() and 1 <= budget <= MAX_BUDGET):
         raise ValueError(f"budget must be a whole number from 1 to {MAX_BUDGET}; got {budget}.")
     if tolerance is not None and isinstance(method, str) and method != "residuals":
@@ -155,18 +160,150 @@ def minimize(
         return Study(optimizer.history, "converged" if converged else "budget")
 
 
+def minimize(
+    function: Callable[[Point], Any],
+    bounds: BoundsLike,
+    budget: int = 60,
+    *,
+    method: str | Method = "gp",
+    x0: Point = None,
+    maximize: bool = False,
+    constraints: int = 0,
+    rng: Seed = None,
+    journal: str | PathLike[str] | None = None,
+    problem: str = "",
+    batch: int = 1,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> Study:
+    """Finds the minimum of a costly function in few evaluations, by Bayesian optimisation.
+
+    An evaluation that raises or gives NaN is recorded as failed, and the search goes on. If the first three all raise,
+    it stops with that exception. An interrupt returns the study so far.
+
+    Parameters
+    ----------
+    function
+        Takes a point, and returns a number, or a `gpnb.Estimate` of it with its error.
+    bounds
+        `[(low, high), ...]` to get points as arrays, or `{name: (low, high)}` to get dicts; up to 100 parameters.
+        A third entry, "log" or "int", makes a parameter logarithmic or whole.
+    budget
+        The number of evaluations, up to 5,000. Those that a journal already holds count.
+    method
+        "gp", or to compare with: "paper" (Lamparth et al.), "random", "tpe", "annealing" or "cobyqa".
+    x0
+        A point to evaluate first.
+    maximize
+        Whether to look for the highest value instead.
+    constraints
+        How many more values the function returns after the first, up to 20. Each must be at most 0.
+    rng
+        A seed or a NumPy `Generator`.
+    journal
+        A file that records each evaluation at once. The same call then resumes from it, with its stored seed.
+    problem
+        Any text that identifies your data. A journal of another problem is refused.
+    batch
+        How many points are proposed at a time.
+    executor
+        Evaluates a batch in parallel; see `gpnb.workers`.
+    progress
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    Study
+        `.x` and `.fun` are the best evaluation. For a noisy function, use `.estimate`.
+
+    Examples
+    --------
+    >>> study = gpnb.minimize(lambda p: (p["hv"] - 1030) ** 2, {"hv": (800, 1200)}, budget=12, rng=0)
+    >>> abs(study.x["hv"] - 1030) < 5
+    True
+    """
+    return run_search(
+        function,
+        bounds,
+        budget,
+        method=method,
+        x0=x0,
+        maximize=maximize,
+        constraints=constraints,
+        rng=rng,
+        journal=journal,
+        problem=problem,
+        batch=batch,
+        executor=executor,
+        progress=progress,
+    )
+
+
 def pareto(
     function: Callable[[Point], Any],
     bounds: BoundsLike,
     budget: int = 50,
     *,
+    method: str = "gp",
+    x0: Point = None,
     maximize: tuple[bool, bool] = (False, False),
-    **options: Any,
+    constraints: int = 0,
+    reference: ArrayLike | None = None,
+    rng: Seed = None,
+    journal: str | PathLike[str] | None = None,
+    problem: str = "",
+    batch: int = 1,
+    executor: Executor | None = None,
+    progress: bool = True,
 ) -> Study:
-    """Maps the best trade-offs between the two values of `function(x)`: see `.front`. Options as for `minimize`."""
+    """Maps the best trade-offs between two objectives of a costly function.
+
+    Parameters
+    ----------
+    function
+        Takes a point, and returns the two objectives, followed by any constraints. Each may be a `gpnb.Estimate`.
+    bounds
+        `[(low, high), ...]` or `{name: (low, high)}`, as for `gpnb.minimize`.
+    budget
+        The number of evaluations, up to 5,000.
+    method
+        "gp", or "random" to compare with.
+    maximize
+        For each objective, whether higher is better.
+    reference
+        For each objective, the worst value that is still of interest. By default, it follows from the evaluations.
+    x0, constraints, rng, journal, problem, batch, executor, progress
+        As for `gpnb.minimize`.
+
+    Returns
+    -------
+    Study
+        `.front` holds the evaluations that no other beats in both objectives, the columns "value" and "second".
+
+    Examples
+    --------
+    >>> study = gpnb.pareto(lambda p: (p[0] ** 2, (p[0] - 1) ** 2), [(-2, 2)], budget=10, rng=0)
+    >>> print(0 < study.front["x0"].median() < 1)  # between the two minima
+    True
+    """
     if np.shape(maximize) != (2,):
         raise ValueError("maximize must say True or False for each of the two objectives.")
-    return minimize(function, bounds, budget, maximize=maximize, **options)
+    return run_search(
+        function,
+        bounds,
+        budget,
+        method=method,
+        x0=x0,
+        maximize=maximize,
+        constraints=constraints,
+        reference=reference,
+        rng=rng,
+        journal=journal,
+        problem=problem,
+        batch=batch,
+        executor=executor,
+        progress=progress,
+    )
 
 
 def least_squares(
@@ -174,13 +311,62 @@ def least_squares(
     bounds: BoundsLike,
     budget: int | None = None,
     *,
-    method: str | Method = "residuals",
-    **options: Any,
+    method: str = "residuals",
+    x0: Point = None,
+    tolerance: float | None = None,
+    rng: Seed = None,
+    journal: str | PathLike[str] | None = None,
+    problem: str = "",
+    batch: int = 1,
+    executor: Executor | None = None,
+    progress: bool = True,
 ) -> Study:
-    """Minimises the sum of squares of the vector `residuals(x)`, by modelling each residual. Options as for `minimize`.
+    """Minimises the sum of squares of a costly vector of residuals.
 
-    The default budget is 5 per parameter, plus 5, and at least 15. With a `tolerance`, it stops
-    once the next step promises less than that share of the sum.
+    It models each residual, and so needs far fewer evaluations than `gpnb.minimize` does for their sum.
+
+    Parameters
+    ----------
+    residuals
+        Takes a point, and returns an array of the same length each time, or a `gpnb.Estimate` of it. The errors of an
+        `Estimate` do not weight the sum: for a χ², divide by them yourself.
+    bounds
+        `[(low, high), ...]` or `{name: (low, high)}`, as for `gpnb.minimize`.
+    budget
+        The most evaluations. The default is 5 per parameter, plus 5, and at least 15.
+    method
+        "residuals", or one of those of `gpnb.minimize`, which see only the sum.
+    tolerance
+        For "residuals": stop once the next step promises less than this share of the sum. By default, the whole budget
+        is spent.
+    x0, rng, journal, problem, batch, executor, progress
+        As for `gpnb.minimize`.
+
+    Returns
+    -------
+    Study
+        `.x` is the best point, and `.fun` its sum of squares.
+
+    Examples
+    --------
+    >>> t = np.linspace(0, 3, 30)
+    >>> study = gpnb.least_squares(lambda p: p[0] * np.exp(-t / p[1]) - 2 * np.exp(-t), [(1, 4), (0.5, 2)], rng=0)
+    >>> study.x.round(1)
+    array([2., 1.])
     """
     budget = max(15, 5 * len(bounds) + 5) if budget is None else budget
-    return minimize(residuals, bounds, budget, method=method, residuals=True, **options)
+    return run_search(
+        residuals,
+        bounds,
+        budget,
+        residuals=True,
+        method=method,
+        x0=x0,
+        tolerance=tolerance,
+        rng=rng,
+        journal=journal,
+        problem=problem,
+        batch=batch,
+        executor=executor,
+        progress=progress,
+    )

@@ -26,17 +26,43 @@ class UndefinedErrorBar(ValueError):
 
 
 class Optimizer:
-    """Proposes points one by one, for evaluations that you run yourself.
+    """Proposes settings one by one, for measurements that you make yourself: `ask`, measure, `tell`.
 
-    `bounds` is [(low, high), ...], or {name: (low, high)} to get points as dicts; add "log" or "int" as a third entry.
-    `x0` is evaluated first. With `residuals`, tell vectors, whose sum of squares is minimised.
+    `.study` is the result so far. With a journal, use a `with` block, or call `close` at the end.
 
-    For two objectives, `maximize` is a pair, and `reference` may give the worst values of interest. With `constraints`,
-    tell that many more values after the objectives: each must be at most 0.
+    Parameters
+    ----------
+    bounds
+        `[(low, high), ...]` to get points as arrays, or `{name: (low, high)}` to get dicts; up to 100 parameters.
+        A third entry, "log" or "int", makes a parameter logarithmic or whole.
+    method
+        "gp", "paper", "random" or "tpe"; with `residuals`, also "residuals", which models each of them.
+    x0
+        The first point to ask for.
+    maximize
+        Whether higher is better. A pair, such as (False, True), declares two objectives.
+    constraints
+        How many more values you tell after the objectives, up to 20. Each must be at most 0.
+    reference
+        For two objectives, the worst values that are still of interest.
+    residuals
+        If true, you tell vectors, whose sum of squares is minimised.
+    rng
+        A seed or a NumPy `Generator`.
+    journal
+        A file that records every step at once. A new optimiser on that path carries on, with the stored seed. The
+        ranges and `maximize` may change, and all readings are kept.
+    problem
+        Any text that identifies your data. A journal of another problem, or of other parameters, is refused.
 
-    With a `journal`, every step is on disk at once, and a new optimiser on that path carries on. `problem` is any text
-    that identifies your data: a journal of another problem, or of other parameters, is refused. The bounds and
-    `maximize` may change, and all readings are kept.
+    Examples
+    --------
+    >>> optimizer = gpnb.Optimizer({"hv": (800, 1200)}, rng=0)
+    >>> for _ in range(12):
+    ...     point = optimizer.ask()
+    ...     optimizer.tell(point, (point["hv"] - 1030) ** 2)
+    >>> abs(optimizer.study.x["hv"] - 1030) < 5
+    True
     """
 
     def __init__(
@@ -78,7 +104,7 @@ class Optimizer:
         if journal is not None:
             identity = {
                 "bounds": [box.names, box.ranges],
-                "goal": goal + f", {constraints} constraint(s)" * bool(constraints),
+                "goal": f"{goal}, {constraints} constraint(s)" if constraints else goal,
                 "data": problem,
             }
             self._journal = Journal(journal, identity, self.seed)
@@ -87,7 +113,8 @@ class Optimizer:
         self._unfinished = self.pending
 
     def _resume(self, journal: Journal) -> None:
-        self.seed, bounds = journal.seed, self.history.bounds
+        self.seed = journal.seed
+        bounds = self.history.bounds
         for number, evaluation in journal.entries:
             self._enter_in_history(number, evaluation)
         for number, evaluation in enumerate(self.history.evaluations):
@@ -101,7 +128,7 @@ class Optimizer:
 
     @property
     def pending(self) -> list[int]:
-        """The numbers of the evaluations that await their result."""
+        """The evaluations that await their result, numbered from 0 in the order of asking."""
         return [number for number, entry in enumerate(self.history.evaluations) if entry.status == "pending"]
 
     @property
@@ -112,7 +139,27 @@ class Optimizer:
         return Study(self.history, "open")
 
     def ask(self, count: int | None = None) -> Point:
-        """The next point, or a list of `count` points to evaluate in parallel."""
+        """The next point to measure. Each call gives another; `waiting` repeats the one that is open.
+
+        Points that an earlier process left open in the journal come first.
+
+        Parameters
+        ----------
+        count
+            The number of points, to measure several in parallel.
+
+        Returns
+        -------
+        dict or ndarray
+            A dict if the bounds have names. With `count`, a list of points.
+
+        Examples
+        --------
+        >>> 950 < optimizer.ask()["hv"] < 1100
+        True
+        >>> len(optimizer.ask(3))
+        3
+        """
         if count is not None:
             return [self.ask() for _ in range(count)]
         self._unfinished = [number for number in self._unfinished if number in self.pending]
@@ -120,28 +167,68 @@ class Optimizer:
         return self.history.bounds.show(self.history.evaluations[number].x)
 
     def waiting(self) -> Point:
-        """The oldest point that awaits its result, or else a new one. Calling it again changes nothing."""
+        """The oldest point that awaits its result, or else a new one. Calling it again changes nothing.
+
+        Returns
+        -------
+        dict or ndarray
+            As from `ask`.
+
+        Examples
+        --------
+        >>> optimizer.waiting() == optimizer.waiting()
+        True
+        """
         if not self.pending:
             self.ask()
         return self.history.bounds.show(self.history.evaluations[self.pending[0]].x)
 
     def tell(self, x: Point, y: ArrayLike | Estimate | None, error: ArrayLike | None = None) -> None:
-        """Records `y` ± `error` at x, which need not be a point that was asked for. NaN or None means a failure."""
-        point, bounds = self.history.bounds.read(x), self.history.bounds
+        """Records a measurement.
+
+        Parameters
+        ----------
+        x
+            The setting, within the bounds. It need not have been asked for. If it lies within 2 % of each range from a
+            point that is open, it counts as the answer to that one.
+        y
+            The value, or a `gpnb.Estimate`; or the objectives and then the constraints; or the residuals. NaN or None
+            means that the measurement failed.
+        error
+            The standard deviation of each value.
+
+        Examples
+        --------
+        >>> optimizer.tell({"hv": 1025}, 9.9, error=0.2)
+        >>> optimizer.study.x
+        {'hv': 1025.0}
+        """
+        bounds = self.history.bounds
+        point = bounds.read(x)
         distances = np.abs(self.history.points_with("pending") - bounds.to_unit(point)).max(axis=1)
         # An instrument rounds its settings: a point close to one that was asked for is its answer.
-        answers = len(distances) and distances.min() < 0.02
+        answers = np.any(distances < 0.02)
         self.finish(self.pending[distances.argmin()] if answers else len(self.history), point, y, error)
 
     def undo(self) -> None:
-        """Takes back the result that was told last, such as a mistyped one. Its point is the next that `ask` gives."""
+        """Takes back the result that was told last, such as a mistyped one. `ask` then gives its point again.
+
+        Examples
+        --------
+        >>> optimizer.tell({"hv": 1025}, 99.0)
+        >>> optimizer.undo()
+        >>> optimizer.ask()
+        {'hv': 1025.0}
+        """
         if not self._told:
             raise ValueError("There is no result to take back.")
-        last = self.history.evaluations[number := list(self._told)[-1]]
-        if not self.history.bounds.allows(last.x).all():  # it cannot be asked for again
-            return self._store(number, replace(last, status="struck", message="Taken back."))
-        self._store(number, Evaluation(last.x, memo=last.memo, promised=last.promised))
-        return self._unfinished.insert(0, number)
+        number = list(self._told)[-1]
+        last = self.history.evaluations[number]
+        if self.history.bounds.allows(last.x).all():
+            self._store(number, Evaluation(last.x, memo=last.memo, promised=last.promised))
+            self._unfinished.insert(0, number)
+        else:  # it cannot be asked for again
+            self._store(number, replace(last, status="struck", message="Taken back."))
 
     def _number_of(self, row: int) -> int:
         numbers = [number for number, entry in enumerate(self.history.evaluations) if entry.is_finished]
@@ -166,6 +253,8 @@ class Optimizer:
         Examples
         --------
         >>> optimizer.correct(3, 10.5, error=0.2)
+        >>> print(optimizer.study.history.loc[3, "value"])
+        10.5
         """
         number = self._number_of(row)
         self.finish(number, self.history.evaluations[number].x if x is None else self.history.bounds.read(x), y, error)
@@ -181,48 +270,52 @@ class Optimizer:
         Examples
         --------
         >>> optimizer.strike(3)
+        >>> optimizer.study.history["status"].tolist()
+        ['ok', 'ok', 'struck', 'ok', 'ok']
         """
         number = self._number_of(row)
         self._store(number, replace(self.history.evaluations[number], status="struck", message="Struck out by hand."))
 
     def propose(self) -> Proposal:
+        """Internal: what the method would try next, in the unit cube. Nothing is recorded."""
         if self.history.start is not None and not len(self.history):
             return Proposal(self.history.start, promised=None)
         with one_thread():
             return self._method(self.history.within_bounds(), np.random.default_rng([self.seed, len(self.history)]))
 
     def enter(self, proposal: Proposal) -> int:
-        """Makes a proposal a pending evaluation, and returns its number."""
+        """Internal: makes a proposal a pending evaluation, and returns its number."""
         is_start = self._x0 is not None and proposal.point is self.history.start
         x = self._x0 if is_start else self.history.bounds.from_unit(proposal.point)
         self._store(len(self.history), Evaluation(np.array(x), memo=proposal.memo, promised=proposal.promised))
         return len(self.history) - 1
 
     def finish(self, number: int, x: FloatArray, y: Any, error: Any = None, message: str = "") -> None:
-        """Records the result of evaluation `number`."""
+        """Internal: records the result of evaluation `number`."""
         if isinstance(y, list | tuple) and any(isinstance(part, Estimate) for part in y):
             y = Estimate([getattr(part, "value", part) for part in y], [getattr(part, "error", 0.0) for part in y])
-        if isinstance(y, Estimate) and error is not None:
-            raise ValueError("Give the errors either as an Estimate or as error, and not both.")
         if isinstance(y, Estimate):
+            if error is not None:
+                raise ValueError("Give the errors either as an Estimate or as error, and not both.")
             y, error = y.value, y.error
         values = as_floats(np.nan if y is None else y, "The result").ravel()
         errors = as_floats(0.0 if error is None else error, "error").ravel()
-        if np.isfinite(values).all() and not np.isfinite(errors).all():
-            raise UndefinedErrorBar(f"error must be a finite number, or be left out; got {error!r}.")
         if not np.isfinite(values).all():
-            return self._store(number, Evaluation(x, "failed", message=message or "It gave no finite value."))
+            self._store(number, Evaluation(x, "failed", message=message or "It gave no finite value."))
+            return
+        if not np.isfinite(errors).all():
+            raise UndefinedErrorBar(f"error must be a finite number, or be left out; got {error!r}.")
         earlier = self.history.succeeded
         expected = len(self.history.signs) + self.history.constraints
         if self.history.goal == "least squares":
             expected = len(earlier[0].values) if earlier else max(len(values), 1)
         if len(values) != expected:
             raise ValueError(f"Expected {expected} value(s) from each evaluation; got {len(values)}.")
-        if (len(errors) != expected and (len(errors) > 1 or (self.history.has_tradeoffs and errors.any()))) or (
-            errors < 0
-        ).any():
+        # One error may stand for all residuals, but objectives and constraints have different units.
+        needs_one_each = len(errors) > 1 or (self.history.has_tradeoffs and errors.any())
+        if (needs_one_each and len(errors) != expected) or np.any(errors < 0):
             raise ValueError(f"error must be a standard deviation for each value; got {error!r}.")
-        return self._store(number, Evaluation(x, "ok", values, np.resize(errors, expected)))
+        self._store(number, Evaluation(x, "ok", values, np.resize(errors, expected)))
 
     def _store(self, number: int, evaluation: Evaluation) -> None:
         if self._journal:
@@ -243,7 +336,17 @@ class Optimizer:
             self._told.pop(number, None)
 
     def close(self) -> None:
-        """Lets go of the journal."""
+        """Lets go of the journal, so that another process can write to it. A `with` block does this at its end.
+
+        Examples
+        --------
+        >>> first = gpnb.Optimizer([(0, 1)], journal="run.jsonl")
+        >>> first.tell([0.5], 3.0)
+        >>> first.close()
+        >>> with gpnb.Optimizer([(0, 1)], journal="run.jsonl") as second:
+        ...     print(second.study.fun)
+        3.0
+        """
         if self._journal:
             self._journal.close()
 

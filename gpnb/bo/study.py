@@ -19,23 +19,43 @@ from gpnb.results import Estimate, Prediction, Result, rounded
 from gpnb.threads import one_thread
 from gpnb.verdicts import Finding, note, warning
 
-RESULT_COLUMNS = ("value", "error", "best", "status", "message")
-RESERVED = "|".join([*RESULT_COLUMNS, r"second(_error)?|constraint\d+(_error)?|feasible"])
+#: The history's own columns, which no parameter may be named like.
+RESERVED = r"value|error|best|status|message|second(_error)?|constraint\d+(_error)?|feasible"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study(Result):
-    """`x` and `fun` are the best measurement within any constraints. `ended` says why the search stopped."""
+    """The result of a search.
+
+    Attributes
+    ----------
+    x, fun
+        The best measurement that meets any constraints: its point and its value.
+    estimate
+        The optimum of a model of all measurements. Use it for a noisy function, as well as `predict`.
+    history
+        A table of all evaluations.
+    front
+        For two objectives, the best trade-offs.
+    importances, at_bounds
+        Which parameters matter, and which have ended on a bound.
+    ended
+        Why the search stopped: "budget", "converged" or "interrupted". That of an `Optimizer` is "open".
+    verdict
+        What to look at before you use the result.
+    """
 
     record: History
     ended: Literal["budget", "converged", "interrupted", "open"]
 
     @property
     def complete(self) -> bool:
+        """False if an interrupt cut the search short."""
         return self.ended != "interrupted"
 
     @property
     def best(self) -> Evaluation:
+        """The best evaluation within the bounds and constraints, with its `x`, `values` and `errors` as arrays."""
         if not self.record.succeeded:
             raise ValueError("No evaluation has succeeded, so there is no best point. See .history.")
         if len(self.record.signs) == 2:
@@ -57,16 +77,37 @@ class Study(Result):
         return table.iloc[front_rows(self.record.signs * table[["value", "second"]].to_numpy())]
 
     def hypervolume(self, reference: ArrayLike) -> float:
-        """The area between the front and `reference`, a pair of values that is worse in both objectives."""
+        """The area between the front of two objectives and a reference point. A better front has more.
+
+        Parameters
+        ----------
+        reference
+            A pair of values that is worse than the front in both objectives.
+
+        Returns
+        -------
+        float
+            In the product of the objectives' units.
+
+        Examples
+        --------
+        >>> optimizer = gpnb.Optimizer([(0, 1)], maximize=(False, False))
+        >>> optimizer.tell([0.2], (1, 3))
+        >>> optimizer.tell([0.8], (3, 1))
+        >>> optimizer.study.hypervolume((4, 4))
+        5.0
+        """
         losses = self.record.signs * self.front[["value", "second"]].to_numpy()
         return hypervolume(losses, self.record.signs * as_floats(reference, "reference"))
 
     @property
     def x(self) -> Point:
+        """The point of the best measurement: a dict if the bounds have names, and else an array."""
         return self.record.bounds.show(self.best.x)
 
     @property
     def fun(self) -> float:
+        """The value of the best measurement. For least squares, its sum of squares."""
         return self.record.sign * self.record.loss_of(self.record.evaluations.index(self.best))
 
     @cached_property
@@ -75,7 +116,23 @@ class Study(Result):
             return FinalModel(self.record)
 
     def predict(self, points: ArrayLike) -> Prediction:
-        """The model of the value, at rows of parameters in the order of the bounds."""
+        """What a model of all evaluations expects at other settings. Of two objectives, it gives the first.
+
+        Parameters
+        ----------
+        points
+            One row per setting, with the parameters in the order of the bounds, and in your units.
+
+        Returns
+        -------
+        Prediction
+            `std` is the error of the `mean`; `std_observed` adds the scatter of one measurement.
+
+        Examples
+        --------
+        >>> study.predict([[950], [1050]]).mean.round()
+        array([11., 10.])
+        """
         bounds = self.record.bounds
         mean, std = self._model.predict(bounds.to_unit(as_points(in_order(points, bounds.names), len(bounds))))
         return Prediction(mean, std, np.hypot(std, self._model.noise))
@@ -111,7 +168,7 @@ class Study(Result):
 
         Examples
         --------
-        >>> abs(study.surprise({"hv": 900}, gpnb.Estimate(350, 0.2))) > 3
+        >>> study.surprise({"hv": 900}, gpnb.Estimate(117, 0.2)) > 3  # 11.7, mistyped
         True
         """
         values = self.record.sign * self.record.losses
@@ -133,12 +190,9 @@ class Study(Result):
             or losses.min() == np.median(losses)
         ):
             return False
-        return bool(
-            self._model.noise
-            > max(
-                0.2 * (np.median(losses) - losses.min()), 3e-3 * np.ptp(np.quantile(losses, [0, 0.9], method="lower"))
-            )
-        )
+        better_half = np.median(losses) - losses.min()
+        nearly_all = np.quantile(losses, 0.9, method="lower") - losses.min()
+        return bool(self._model.noise > max(0.2 * better_half, 3e-3 * nearly_all))
 
     @property
     def _is_under_way(self) -> bool:
@@ -151,29 +205,40 @@ class Study(Result):
 
     @property
     def finished(self) -> list[Evaluation]:
+        """The evaluations that have a row in `history`."""
         return [evaluation for evaluation in self.record.evaluations if evaluation.is_finished]
 
     @property
     def history(self) -> pd.DataFrame:
         """One row per evaluation, counted from 1: the parameters, value, error, best so far, status and message."""
-        record, rows = self.record, self.finished
+        record = self.record
+        rows = self.finished
         table = pd.DataFrame([row.x for row in rows], columns=list(record.bounds.names))
         # A reading from before a parameter was declared whole may not be.
         table = table.astype(dict.fromkeys(table.columns[record.bounds.integer & (table % 1 == 0).all()], int))
         losses, errors = np.full((2, len(rows)), np.nan)
-        succeeded, feasible = [row.status == "ok" for row in rows], np.zeros(len(rows), dtype=bool)
+        succeeded = [row.status == "ok" for row in rows]
+        feasible = np.zeros(len(rows), dtype=bool)
         if record.succeeded:
             feasible[succeeded] = record.feasible
-            losses[succeeded], errors[succeeded] = record.losses, record.loss_errors
-        columns = record.sign * losses, errors, record.sign * np.fmin.accumulate(np.where(feasible, losses, np.nan))
-        texts = [row.status for row in rows], [row.message for row in rows]
-        table = table.assign(**dict(zip(RESULT_COLUMNS, (*columns, *texts), strict=True)))
+            losses[succeeded] = record.losses
+            errors[succeeded] = record.loss_errors
+        table = table.assign(
+            value=record.sign * losses,
+            error=errors,
+            best=record.sign * np.fmin.accumulate(np.where(feasible, losses, np.nan)),
+            status=[row.status for row in rows],
+            message=[row.message for row in rows],
+        )
         if record.has_tradeoffs:
-            names = ["second"] * (len(record.signs) - 1) + [f"constraint{i + 1}" for i in range(record.constraints)]
+            names = [f"constraint{i + 1}" for i in range(record.constraints)]
+            if len(record.signs) == 2:
+                names.insert(0, "second")
+                del table["best"]
             for column, name in enumerate(names, 1):
                 table[name] = [row.values[column] if row.status == "ok" else np.nan for row in rows]
                 table[f"{name}_error"] = [row.errors[column] if row.status == "ok" else np.nan for row in rows]
-            table = table.assign(feasible=feasible).drop(columns=["best"] * (len(record.signs) - 1))
+            table["feasible"] = feasible
         return table.set_axis(pd.RangeIndex(1, len(rows) + 1, name="evaluation"))
 
     @property
@@ -230,9 +295,8 @@ class Study(Result):
             yield "on the front", str(len(self.front))
         if self._has_best:
             yield "best value", f"{self.fun:.6g}"
-            yield from (
-                (name, f"{value:.6g}") for name, value in zip(self.record.bounds.names, self.best.x, strict=True)
-            )
+            for name, value in zip(self.record.bounds.names, self.best.x, strict=True):
+                yield name, f"{value:.6g}"
         if self._is_noisy:
             x = ", ".join(f"{value:.4g}" for value in self.record.bounds.read(self.estimate.x))
             yield "model's estimate", f"{rounded(self.estimate.value, self.estimate.error)} at ({x})"

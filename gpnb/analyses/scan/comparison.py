@@ -39,7 +39,8 @@ PUBLISHED = {
 
 def lowest_reachable(scan: Scan, factors: int, budget: int = 60) -> float:
     """The lowest loss that a long reference run evaluates, with factors from 0.9 to 1.1."""
-    loss, per_factor = MapLoss.about(scan.grid, scan.reference), len(scan.pmts) // factors
+    loss = MapLoss.about(scan.grid, scan.reference)
+    per_factor = len(scan.pmts) // factors
 
     def residuals(x: np.ndarray) -> np.ndarray:
         return loss.residuals(scan.peaks(np.repeat(x, per_factor)))
@@ -92,7 +93,8 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     untuned = runs["untuned"].iloc[0]
     published = np.array([PUBLISHED.get(key, (np.nan, np.nan)) for key in table.index]) / PUBLISHED_UNTUNED
     for column, name in enumerate(["best", "mean"]):
-        table[f"{name} / untuned"], table[f"{name}, published"] = table[f"{name} Ls"] / untuned, published[:, column]
+        table[f"{name} / untuned"] = table[f"{name} Ls"] / untuned
+        table[f"{name}, published"] = published[:, column]
     for margin in 0.05, 0.01:
         table[f"to {margin:.0%}"] = evaluations_to_reach(runs, margin).groupby(keys, sort=False).median()
     return table

@@ -55,6 +55,7 @@ class Detector:
 
     @property
     def grid(self) -> Grid:
+        """The source's positions, over the range of the paper's scan."""
         return Grid.of(np.linspace(20, 320, self.columns), np.linspace(2764, 8776, self.rows))
 
     @property
@@ -71,7 +72,8 @@ class Detector:
     @property
     def light_shares(self) -> FloatArray:
         """(rows, columns, PMTs): the part of the collected light that reaches each PMT."""
-        (up, across), (pmt_across, pmt_up) = self._axes, self.pmt_positions.T
+        up, across = self._axes
+        pmt_across, pmt_up = self.pmt_positions.T
         sideways = np.exp(-np.abs(across[:, None] - pmt_across) / self.attenuation)
         light = sideways / (1 + ((up[:, None, None] - pmt_up) / self.reach) ** 2)
         return light / light.sum(axis=-1, keepdims=True)
@@ -104,6 +106,7 @@ class Detector:
         return pd.DataFrame({"x": x, "y": y} | {f"pmt{i}": column for i, column in enumerate(charges.T)})
 
     def scan(self, per_position: int = 20_000, rng: Seed = None) -> Scan:
+        """A simulated scan, with this many events at each position."""
         events = self.events(per_position, rng)
         return scan_from_events(events.pop("x"), events.pop("y"), events, pmts=list(events))
 

@@ -19,10 +19,17 @@ SPOTS = ("centre", "even")
 
 @dataclass(frozen=True, eq=False)
 class Gains(Saveable):
-    """What is needed to apply tuned gains.
+    """What `gpnb.energies` needs to apply tuned gains.
 
-    For each of `SPOTS`, `scales` is the tuned peak over the untuned one at the centre, `scale_errors` its statistical
-    error, and a row of `scale_slopes` its derivatives by the gains.
+    Attributes
+    ----------
+    pmts, gains, covariance, pedestals
+        For each PMT: its name, the factor on its charge, their covariance, and its pedestal in channels.
+    scales, scale_errors
+        The tuned peak over the untuned one at the centre, and its statistical error: first for events at the centre,
+        then for events spread evenly over the scan.
+    scale_slopes
+        (2, PMTs): the derivatives of `scales` by the gains.
     """
 
     pmts: tuple[str, ...]
@@ -34,9 +41,8 @@ class Gains(Saveable):
     scale_slopes: FloatArray
 
     def _saved(self) -> Saved:
-        return Saved(
-            "gains", {"pmts": self.pmts}, {entry.name: getattr(self, entry.name) for entry in fields(self)[1:]}
-        )
+        arrays = {entry.name: getattr(self, entry.name) for entry in fields(self)[1:]}
+        return Saved("gains", {"pmts": self.pmts}, arrays)
 
 
 def restore_gains(file: Saved) -> Gains:
@@ -45,13 +51,40 @@ def restore_gains(file: Saved) -> Gains:
 
 
 def load_gains(path: str | PathLike[str]) -> Gains:
-    """Gains written by `tuned.save`."""
+    """Opens the gains that `tuned.save` wrote.
+
+    Parameters
+    ----------
+    path
+        Of the .npz file.
+
+    Returns
+    -------
+    Gains
+        The `pmts`, their `gains`, `covariance` and `pedestals`. Pass it to `gpnb.energies`.
+
+    Examples
+    --------
+    >>> tuned.save("gains.npz")
+    >>> np.array_equal(gpnb.load_gains("gains.npz").gains, tuned.gains)
+    True
+    """
     return restore_gains(read(path, "gains"))
 
 
 @dataclass(frozen=True, eq=False)
 class Energies:
-    """Each event's energy (NaN if a value is missing), and the relative systematic errors of their common scale."""
+    """The result of `gpnb.energies`.
+
+    Attributes
+    ----------
+    values
+        Each event's energy, in the unit of `source_energy`. NaN if its time or a charge is missing.
+    drift_error, gain_error
+        The relative errors of the events' common energy scale, from the drift and from the tuned gains.
+    systematic
+        Both in quadrature.
+    """
 
     values: FloatArray
     drift_error: float
@@ -59,6 +92,7 @@ class Energies:
 
     @property
     def systematic(self) -> float:
+        """The relative error of the common energy scale: `drift_error` and `gain_error` in quadrature."""
         return float(np.hypot(self.drift_error, self.gain_error))
 
 
@@ -71,11 +105,39 @@ def energies(
     spot: Literal["centre", "even"] = "centre",
     time_column: str = "time",
 ) -> Energies:
-    """From a table of events with a time and the charges, a drift, and tuned gains. Each may also be a file.
+    """The energies of events, corrected for the drift and with tuned gains.
 
-    The drift must be that of the plain sum of the PMTs less their pedestals, with a source of `source_energy` at the
-    centre. The gain factors also rescale that peak, and g takes this out again, so that the scale counts once.
-    `spot` is where the events hit: at the "centre", or "even"ly over the scanned area.
+    E = g · c(t) · Σ cᵢ (Aᵢ − pedestalᵢ). The gain factors cᵢ also rescale the source's peak, and g takes this out
+    again, so that the scale counts once.
+
+    Parameters
+    ----------
+    events
+        A DataFrame or a file, with a time and the raw charge of each PMT, in columns named as in the scan.
+    drift
+        From `gpnb.fit_drift`, or its file. It must be the drift of the plain sum of the PMTs less their pedestals,
+        measured with the source at the centre.
+    gains
+        From `gpnb.tune_gains` or `gpnb.load_gains`, or their file.
+    source_energy
+        That of the source's peak. It sets the unit of the result.
+    spot
+        Where the events hit: at the "centre", or "even"ly over the scanned area.
+    time_column
+        The name of the column of times. Those without a zone are in the drift's `timezone`.
+
+    Returns
+    -------
+    Energies
+        The `values`, and the relative `systematic` error of their common scale.
+
+    Examples
+    --------
+    >>> from gpnb.analyses.scan.detector import Detector
+    >>> events = Detector().events(200, rng=1).assign(time="2020-01-18 12:00")  # simulated
+    >>> result = gpnb.energies(events, drift, tuned, source_energy=364.0, spot="even")
+    >>> print(np.median(result.values).round(-1), result.systematic < 0.005)
+    360.0 True
     """
     drift = drift if isinstance(drift, Drift) else load_drift(drift)
     gains = load_gains(gains) if isinstance(gains, str | PathLike) else getattr(gains, "calibration", gains)
@@ -86,30 +148,26 @@ def energies(
     if isinstance(events, pd.DataFrame):
         if missing := [name for name in (time_column, *gains.pmts) if name not in events]:
             raise ValueError(f"The events have no column {missing[0]!r}. Theirs are: {', '.join(map(str, events))}.")
-        time, charges = (
-            unix_seconds(events[time_column], drift.timezone),
-            as_floats(events[list(gains.pmts)], "A charge"),
-        )
+        time = unix_seconds(events[time_column], drift.timezone)
+        charges = as_floats(events[list(gains.pmts)], "A charge")
     else:
         table = read_table(events)
-        time, charges = (
-            table.times(time_column, drift.timezone),
-            np.column_stack([table.numbers(pmt) for pmt in gains.pmts]),
-        )
+        time = table.times(time_column, drift.timezone)
+        charges = np.column_stack([table.numbers(pmt) for pmt in gains.pmts])
     charges -= gains.pedestals
     if not (usable := np.isfinite(time + charges.sum(axis=1))).any():
         raise ValueError("There is no event without a missing value.")
 
-    place, values = SPOTS.index(spot), np.full(len(time), np.nan)
-    gain = source_energy / (drift.reference * gains.scales[place])
+    place = SPOTS.index(spot)
+    values = np.full(len(time), np.nan)
+    scale = gains.scales[place]
+    gain = source_energy / (drift.reference * scale)
     values[usable] = gain * drift.apply(charges[usable] @ gains.gains, time[usable])
     # Evenly spaced quantiles of the times stand for all events.
     when = np.quantile(time[usable], (np.arange(2000) + 0.5) / 2000, method="nearest")
     mean, variance = drift.curve.weighted_sums(when, np.full((1, len(when)), 1 / len(when)))
     # A gain that is off changes these events and the calibration alike, unless they share their light differently.
     totals = charges[usable].sum(axis=0)
-    leverage = totals / (totals @ gains.gains) - gains.scale_slopes[place] / gains.scales[place]
-    from_gains = (
-        leverage @ np.nan_to_num(gains.covariance) @ leverage + (gains.scale_errors[place] / gains.scales[place]) ** 2
-    )
+    leverage = totals / (totals @ gains.gains) - gains.scale_slopes[place] / scale
+    from_gains = leverage @ np.nan_to_num(gains.covariance) @ leverage + (gains.scale_errors[place] / scale) ** 2
     return Energies(values, float(np.sqrt(variance.item()) / mean.item()), float(np.sqrt(from_gains)))

@@ -34,19 +34,39 @@ class Events:
     starts: IntArray
 
     def at(self, position: int) -> tuple[NDArray[np.float32], FloatArray | None]:
+        """The charges and the weights of one position's events."""
         rows = slice(self.starts[position], self.starts[position + 1])
         return self.charges[:, rows], self.weights[rows] if len(self.weights) else None
 
     def fit(self, gains: FloatArray, windows: FloatArray, ends: FloatArray) -> PeakFits:
+        """Fits the peak of Σ gains·charges at each position, within its window."""
         counts, variances = peak_fit.histogram_sums(self.charges, self.weights, self.starts, gains, windows)
         return peak_fit.fit_peaks(counts, variances, windows, ends)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan(Result):
-    """Built by `scan_from_events` or `gpnb.read_scan`. A map has one row per y and one column per x, both ascending.
+    """A source scan, from `gpnb.read_scan` or `gpnb.scan_from_events`.
 
-    `untuned` are the fits with all factors 1. `shares` (positions, PMTs) is each PMT's part of the charge in the peak.
+    `peaks`, `measure` and `loss` evaluate it for any gain factors. A map has one row per y and one column per x, both
+    ascending.
+
+    Attributes
+    ----------
+    grid
+        The positions `x` and `y`, and the `centre`.
+    pmts, pedestals
+        The PMTs' names, and what was subtracted from their charges.
+    reference
+        The peak at the centre with all factors 1, in channels.
+    untuned
+        The peak fits with all factors 1.
+    shares
+        (positions, PMTs): each PMT's part of the charge in the peak.
+    dropped
+        The number of events that were left out for a missing value.
+    verdict
+        What to look at before you tune on it.
     """
 
     grid: Grid
@@ -67,7 +87,24 @@ class Scan(Result):
         return np.broadcast_to(factors, len(self.pmts)).copy()
 
     def fits(self, gains: ArrayLike = 1.0) -> PeakFits:
-        """One pass over the events. Each fit range moves along with its peak."""
+        """The peak fits in full, including those that failed. Each fit range moves along with its peak.
+
+        Parameters
+        ----------
+        gains
+            The factors on the charges: one per PMT, or one for all.
+
+        Returns
+        -------
+        PeakFits
+            Flat arrays over the positions, row by row of the map.
+
+        Examples
+        --------
+        >>> fits = scan.fits()
+        >>> print(f"resolution {np.mean(fits.width / fits.peak):.0%}, {len(fits.problems)} failed")
+        resolution 5%, 0 failed
+        """
         factors = self._gains(gains)
         if np.all(factors == 1):
             return self.untuned
@@ -80,7 +117,24 @@ class Scan(Result):
         return fits
 
     def measure(self, gains: ArrayLike = 1.0) -> Estimate:
-        """The map of peak positions, and that of their statistical errors."""
+        """The map of peak positions with their statistical errors, in channels.
+
+        Parameters
+        ----------
+        gains
+            The factors on the charges: one per PMT, or one for all.
+
+        Returns
+        -------
+        Estimate
+            Its `value` and `error` are maps. A failed fit raises `PeakFitError`, which names the position.
+
+        Examples
+        --------
+        >>> measured = scan.measure()
+        >>> gpnb.Estimate(measured.value[3, 2], measured.error[3, 2])  # the centre
+        10661 ± 17
+        """
         fits = self._checked(self.fits(gains))
         return Estimate(fits.peak.reshape(self.grid.shape).copy(), fits.error.reshape(self.grid.shape).copy())
 
@@ -89,7 +143,23 @@ class Scan(Result):
         return f"The peak fit failed at {len(problems)} position(s): {'; '.join(named)}."
 
     def peaks(self, gains: ArrayLike = 1.0) -> FloatArray:
-        """The map of peak positions, in channels. A failed fit raises `PeakFitError`, which names the position."""
+        """The map of peak positions of the summed charge, in channels.
+
+        Parameters
+        ----------
+        gains
+            The factors on the charges: one per PMT, or one for all.
+
+        Returns
+        -------
+        ndarray
+            One row per y, and one column per x. A failed fit raises `PeakFitError`, which names the position.
+
+        Examples
+        --------
+        >>> (scan.peaks()[3] / scan.reference).round(2)  # the middle row
+        array([1.02, 1.  , 1.  , 1.01, 1.02])
+        """
         return self.measure(gains).value
 
     @cached_property
@@ -98,11 +168,48 @@ class Scan(Result):
         return float(self.grid.centre_weights @ self._checked(self.untuned).peak)
 
     def loss(self, gains: ArrayLike = 1.0, *, symmetry_weight: float = 1.0, target: ArrayLike | None = None) -> Loss:
-        """Eq. 12. `target` is a map to aim for in place of a flat one; only its shape counts, not its scale."""
+        """How far the map is from flat and symmetric (Lamparth et al., Eqs. 12–14).
+
+        Parameters
+        ----------
+        gains
+            The factors on the charges: one per PMT, or one for all.
+        symmetry_weight
+            A factor on Ls.
+        target
+            A map to aim for in place of a flat one. Only its shape counts, not its scale.
+
+        Returns
+        -------
+        Loss
+            `.uniformity`, `.symmetry` and their `.total`, in channels².
+
+        Examples
+        --------
+        >>> scan.loss(tuned.gains).total < scan.loss().total / 2
+        True
+        """
         return MapLoss.about(self.grid, self.reference, target, symmetry_weight)(self.peaks(gains))
 
     def halves(self, rng: Seed = None) -> tuple["Scan", "Scan"]:
-        """Two scans that share out the events at random: one to tune on, and one to check the result."""
+        """Shares out the events at random: one half to tune on, and one to check the result.
+
+        Parameters
+        ----------
+        rng
+            A seed or a NumPy `Generator`.
+
+        Returns
+        -------
+        first, second : Scan
+
+        Examples
+        --------
+        >>> first, second = scan.halves(rng=0)
+        >>> gains = gpnb.tune_gains(first, rng=0).gains
+        >>> second.loss(gains).total < second.loss().total
+        True
+        """
         events = self.events
         in_first = np.random.default_rng(rng).random(events.starts[-1]) < 0.5
 
@@ -126,9 +233,8 @@ class Scan(Result):
     def _findings(self) -> Iterator[Finding]:
         yield from left_out(self.dropped)
         yield from self.drift_verdict.findings
-        if not (
-            np.isclose(self.grid.x, self.grid.centre[0]).any() and np.isclose(self.grid.y, self.grid.centre[1]).any()
-        ):
+        x, y = self.grid.centre
+        if not (np.isclose(self.grid.x, x).any() and np.isclose(self.grid.y, y).any()):
             yield note(
                 "no_centre",
                 "No position lies at the centre, so the reference is interpolated. If a row is missing, set centre.",
@@ -171,13 +277,47 @@ def scan_from_events(
     fit_range: tuple[float, float] | None = None,
     guess: float | None = None,
 ) -> Scan:
-    """A scan from each event's source position and its `charges` (events, PMTs).
+    """A source scan from arrays of events. It fits the peak of the summed charge at each position.
 
-    `pedestals` are subtracted from the charges, which are then multiplied by each event's drift `corrections`.
-    `weights` may be negative, for a background run. `guess` is roughly
-    where the summed peak lies, and `fit_range` the channels to fit, both at factors of 1 and after the pedestals.
+    Events with a missing value are left out, and counted in the verdict.
+
+    Parameters
+    ----------
+    x, y
+        The source's nominal position for each event. They must fill a rectangular grid, of up to 2,500 points.
+    charges
+        (events, PMTs), in channels.
+    pmts
+        The PMTs' names. The default is pmt0, pmt1, ...
+    weights
+        One per event. Use negative ones for a background run, scaled to the same live time.
+    pedestals
+        In channels: one per PMT, or one for all. They are subtracted from the charges.
+    corrections
+        A factor for each event, such as that of a drift. It is applied after the pedestals.
+    centre
+        The (x, y) of the reference peak and the mirror axes. The default is the middle of the scanned area.
+    fit_range
+        The (low, high) channels of the summed charge to fit, after the pedestals and at gain factors of 1. The default
+        is the core of each peak.
+    guess
+        Roughly where the peak lies, in those same channels. It is needed if the spectrum has several.
+
+    Returns
+    -------
+    Scan
+        For `gpnb.tune_gains`. Its verdict names the positions at which the fit failed.
+
+    Examples
+    --------
+    >>> x = np.repeat([-1, 0, 1], 5000)
+    >>> charges = np.random.default_rng(0).normal(np.column_stack([500 - 100 * x, 500 + 150 * x]), 20)
+    >>> gpnb.scan_from_events(x, np.zeros(len(x)), charges).peaks().round(-1)
+    array([[ 950., 1000., 1050.]])
     """
-    xs, ys, amounts = as_floats(x, "x"), as_floats(y, "y"), as_floats(charges, "charges")
+    xs = as_floats(x, "x")
+    ys = as_floats(y, "y")
+    amounts = as_floats(charges, "charges")
     weighted = np.ones(len(xs)) if weights is None else as_floats(weights, "weights")
     if amounts.ndim != 2 or not xs.shape == ys.shape == weighted.shape == amounts.shape[:1]:
         raise ValueError(f"x, y and weights need one entry per row of charges, whose shape is {amounts.shape}.")
@@ -201,21 +341,13 @@ def scan_from_events(
     rows = rows[order]
     events = Events(
         amounts.T.astype(np.float32).take(rows, axis=1),
-        weighted[rows[: 0 if weights is None else None]],
+        np.empty(0) if weights is None else weighted[rows],
         starts,
     )
     ends = peak_fit.SOFT_ENDS if fit_range is None else peak_fit.HARD_ENDS
     untuned = _find_lines(events, guess) if fit_range is None else _fit_in_range(events, fit_range)
-    return Scan(
-        grid,
-        names,
-        events,
-        untuned,
-        _shares(events, untuned.windows),
-        ends,
-        np.resize(offsets, len(names)),
-        len(xs) - len(rows),
-    )
+    shares = _shares(events, untuned.windows)
+    return Scan(grid, names, events, untuned, shares, ends, np.resize(offsets, len(names)), len(xs) - len(rows))
 
 
 def _by_position(grid: Grid, x: FloatArray, y: FloatArray) -> tuple[IntArray, IntArray]:
@@ -243,7 +375,8 @@ def _fit_in_range(events: Events, fit_range: tuple[float, float]) -> PeakFits:
 def _find_lines(events: Events, guess: float | None) -> PeakFits:
     """Finds each position's line, then lets the fit range settle on its core."""
     summed = replace(events, charges=events.charges.sum(axis=0, keepdims=True))
-    lines, problems = np.ones((len(events.starts) - 1, 2)), {}
+    lines = np.ones((len(events.starts) - 1, 2))
+    problems = {}
     for position in range(len(lines)):
         charges, weights = summed.at(position)
         try:
@@ -267,7 +400,7 @@ def _shares(events: Events, windows: FloatArray) -> FloatArray:
     for position, (low, high) in enumerate(windows):
         charges, weights = events.at(position)
         totals = charges.sum(axis=0)
-        sums = charges @ (((low < totals) & (totals < high)) * (1.0 if weights is None else weights))
+        sums = charges @ np.where((low < totals) & (totals < high), 1.0 if weights is None else weights, 0.0)
         if sums.sum() > 0:
             shares[position] = sums / sums.sum()
     return shares

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gpnb.analyses.drift.drift import Drift
 from gpnb.analyses.drift.files import load_drift
@@ -58,20 +58,54 @@ def read_scan(
     x_column: str = "x",
     y_column: str = "y",
     weight_column: str | None = None,
+    pedestals: ArrayLike = 0.0,
+    centre: ArrayLike | None = None,
+    fit_range: tuple[float, float] | None = None,
+    guess: float | None = None,
     drift: Drift | str | PathLike[str] | None = None,
     time_column: str = "time",
     time_format: str | None = None,
-    **options: Any,
 ) -> Scan:
-    """Reads an event table: the source's position, and one charge per PMT.
+    """Reads the events of a source scan, and fits the peak of the summed charge at each position.
 
-    The charges are `charge_columns`, or else the one numbered family of columns, in numeric order. A column named
-    `weight` is used as such, unless `weight_column` names another, or is "".
+    Parameters
+    ----------
+    path
+        A table with one row per event: the source's nominal position, on a rectangular grid, and one charge per PMT.
+        Or a manifest with the columns x, y, file and perhaps weight, whose files hold the charges and lie relative
+        to it.
+    charge_columns
+        By default, the one numbered family of columns, such as pmt0, pmt1, ..., in numeric order.
+    x_column, y_column
+        The columns of the position.
+    weight_column
+        By default "weight", if there is such a column; "" for none. Use negative weights for a background run.
+    pedestals
+        In channels: one per PMT, or one for all. They are subtracted from the charges.
+    centre
+        The (x, y) of the reference peak and the mirror axes. The default is the middle of the scanned area.
+    fit_range
+        The (low, high) channels of the summed charge to fit, after the pedestals and at gain factors of 1. The default
+        is the core of each peak.
+    guess
+        Roughly where the peak lies, in those same channels. It is needed if the spectrum has several.
+    drift
+        A gain's drift from `gpnb.fit_drift`, or its file. Each event is then corrected at its time.
+    time_column, time_format
+        For the drift: the column of times, and their format as for `Table.times`.
 
-    With a `drift`, or its file, each event is corrected at its time first. `time_format` is as for `Table.times`.
+    Returns
+    -------
+    Scan
+        For `gpnb.tune_gains`. Its verdict names the positions at which the fit failed.
 
-    A table with the columns x, y, `file` and perhaps `weight` is a manifest. Its files hold the charges, and
-    lie relative to it. Further options are those of `scan_from_events`: pedestals, centre, fit_range and guess.
+    Examples
+    --------
+    >>> from gpnb.analyses.scan.detector import Detector
+    >>> Detector().events(500, rng=0).to_csv("scan.csv", index=False)  # simulated
+    >>> scan = gpnb.read_scan("scan.csv")
+    >>> len(scan.pmts), scan.peaks().shape, round(scan.reference, -2)
+    (8, (7, 5), 10700.0)
     """
     drift = load_drift(drift) if isinstance(drift, str | PathLike) else drift
     if drift and drift.series.kind != "gain":
@@ -79,7 +113,9 @@ def read_scan(
     table = read_table(path)
     files = _listed_files(table)
     named = [] if charge_columns is None else np.atleast_1d(charge_columns).tolist()
-    parts, columns, weighted = [], named, False
+    parts = []
+    columns = named
+    weighted = False
     positions = np.column_stack([table.numbers(x_column), table.numbers(y_column)])
     weight_name = "weight" if weight_column is None else weight_column
     for row, events in enumerate([table] if files is None else map(read_table, files)):
@@ -89,12 +125,14 @@ def read_scan(
                 f"{events.source.name} does not have the same PMTs as the first file: {', '.join(columns)}."
             )
         weights = np.ones(len(events))
-        for source, rows in [(events, slice(None))] + ([] if files is None else [(table, row)]):  # type: ignore[list-item]
-            if weight_name and weight_name in source:
-                weights, weighted = weights * source.numbers(weight_name)[rows], True
+        if weight_name and weight_name in events:
+            weights *= events.numbers(weight_name)
+            weighted = True
+        if files is not None and weight_name and weight_name in table:
+            weights *= table.numbers(weight_name)[row]
+            weighted = True
         if files is not None and (np.isnan(weights).all() or np.isnan(positions[row]).any()):
             raise ValueError(f"{table.source.name} has no x, y or weight for {events.source.name}.")
-        where = positions if files is None else np.tile(positions[row], (len(events), 1))
         times = np.zeros(len(events))
         if drift:
             if files is None or time_column in events:
@@ -102,18 +140,33 @@ def read_scan(
             else:
                 times += table.times(time_column, drift.timezone, time_format)[row]
         # Filled column by column: a large scan then exists only once.
-        parts.append(part := np.empty((len(events), 4 + len(columns)), order="F"))
-        part[:, :2], part[:, 2], part[:, 3] = where, weights, times
+        part = np.empty((len(events), 4 + len(columns)), order="F")
+        part[:, :2] = positions if files is None else positions[row]
+        part[:, 2] = weights
+        part[:, 3] = times
         for place, name in enumerate(columns, 4):
             part[:, place] = events.numbers(name)
+        parts.append(part)
     if weight_column and not weighted:
         table.numbers(weight_column)  # raises, and lists the columns that exist
     joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
     x, y, weights, times = joined[:, :4].T
+    known = ~np.isnan(times)
+    corrections = np.where(known, 1.0, np.nan)
     if drift:
-        options["corrections"] = np.where(known := ~np.isnan(times), 1.0, np.nan)
-        options["corrections"][known] = drift.correction(times[known]).mean
-    scan = scan_from_events(x, y, joined[:, 4:], pmts=columns, weights=weights if weighted else None, **options)
+        corrections[known] = drift.correction(times[known]).mean
+    scan = scan_from_events(
+        x,
+        y,
+        joined[:, 4:],
+        pmts=columns,
+        weights=weights if weighted else None,
+        pedestals=pedestals,
+        corrections=corrections,
+        centre=centre,
+        fit_range=fit_range,
+        guess=guess,
+    )
     return replace(scan, drift_verdict=drift.check_times(times[known]).about("The drift")) if drift else scan
 
 

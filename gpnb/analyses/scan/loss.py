@@ -35,9 +35,11 @@ class Grid:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """That of a map: (rows, columns)."""
         return len(self.y), len(self.x)
 
     def label(self, position: int) -> str:
+        """Internal: the x and y of an entry of the flattened map, as text."""
         row, column = divmod(position, len(self.x))
         return f"x = {self.x[column]:g}, y = {self.y[row]:g}"
 
@@ -56,8 +58,10 @@ class Grid:
 
         Positions are mirrored about the centre, and those without a partner are left out.
         """
-        unit, rows = np.eye(self.x.size * self.y.size).reshape(*self.shape, -1), len(self.y)
-        terms, outer = [], sorted({0, len(self.x) - 1})
+        unit = np.eye(self.x.size * self.y.size).reshape(*self.shape, -1)
+        rows = len(self.y)
+        terms = []
+        outer = sorted({0, len(self.x) - 1})
         if pairs := _mirror_pairs(self.x, self.centre[0]):
             outer = list(pairs[0])
             terms += list((unit[:, outer[0]] - unit[:, outer[1]]) * np.sqrt(0.5 / rows))
@@ -68,11 +72,24 @@ class Grid:
 
 @dataclass(frozen=True, repr=False)
 class Loss:
+    """How far a map is from flat and symmetric, in channels².
+
+    Attributes
+    ----------
+    uniformity
+        Lu (Eq. 13): the mean squared difference between the peaks and the reference, or the target.
+    symmetry
+        Ls (Eq. 14): from the differences between mirrored positions on the outer columns, times `symmetry_weight`.
+    total
+        Their sum.
+    """
+
     uniformity: float
     symmetry: float
 
     @property
     def total(self) -> float:
+        """L = Lu + Ls (Eq. 12)."""
         return self.uniformity + self.symmetry
 
     def __repr__(self) -> str:
@@ -111,9 +128,11 @@ class MapLoss:
         return np.vstack([np.eye(size) / np.sqrt(size), np.sqrt(self.symmetry_weight) * self.grid.asymmetry])
 
     def residuals(self, peaks: FloatArray) -> FloatArray:
+        """The terms whose squares add up to the loss of a map."""
         return self.matrix @ np.ravel(peaks - self.aim)
 
     def split(self, residuals: FloatArray) -> Loss:
+        """The two parts of the loss, from its residuals."""
         uniformity, symmetry = np.split(residuals**2, [self.matrix.shape[1]])
         return Loss(float(uniformity.sum()), float(symmetry.sum()))
 

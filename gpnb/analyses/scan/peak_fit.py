@@ -43,7 +43,9 @@ def histogram_sums(
     """
     sums = np.zeros((2, len(windows), BINS + 2))  # with a bin for underflow and one for overflow
     # Blocks that stay in the cache, and one simple loop per step, which the compiler can vectorise.
-    place, index, counts = np.empty(1024, np.float32), np.empty(1024, np.uint32), np.empty(BINS + 2, np.uint32)
+    place = np.empty(1024, np.float32)
+    index = np.empty(1024, np.uint32)
+    counts = np.empty(BINS + 2, np.uint32)
     for k in range(len(windows)):
         per_channel = BINS / (windows[k, 1] - windows[k, 0])
         counts[:] = 0
@@ -52,7 +54,8 @@ def histogram_sums(
             place[:] = 1 - windows[k, 0] * per_channel
             for pmt in range(0, len(gains), 2):  # two at a time halves the traffic on `place`
                 other = min(pmt + 1, len(gains) - 1)
-                a, b = np.float32(gains[pmt] * per_channel), np.float32(gains[other] * per_channel * (other > pmt))
+                a = np.float32(gains[pmt] * per_channel)
+                b = np.float32(gains[other] * per_channel if other > pmt else 0.0)
                 block_a, block_b = charges[pmt, first : first + size], charges[other, first : first + size]
                 for event in range(size):
                     place[event] += a * block_a[event] + b * block_b[event]
@@ -71,7 +74,19 @@ def histogram_sums(
 
 @dataclass(frozen=True, eq=False)
 class PeakFits:
-    """One fit per histogram. Where `problems` names a cause, the peak, its error and its width are NaN."""
+    """The Gaussian fits of a scan: one per position, in the order of the flattened map.
+
+    Attributes
+    ----------
+    peak, error, width
+        The peak's position, the statistical error of that, and the Gaussian's standard deviation, in channels.
+    problems
+        Why a fit failed, by the number of its position. Its peak is then NaN.
+    windows
+        (positions, 2): the ends of each fit range.
+    counts, variances, expected
+        (positions, 256): the histogram in that range, its variances, and the fitted contents.
+    """
 
     windows: FloatArray
     counts: FloatArray
@@ -87,7 +102,7 @@ class PeakFits:
             read_only(array)
 
     def coarse(self, bins: int = 16) -> FloatArray:
-        """Counts, their variances and the fitted counts, in fewer bins."""
+        """Internal: the counts, their variances and the fitted counts, in fewer bins."""
         return np.reshape([self.counts, self.variances, self.expected], (3, len(self.peak), bins, -1)).sum(axis=-1)
 
     @property
@@ -121,7 +136,8 @@ def fit_peaks(counts: FloatArray, variances: FloatArray, windows: FloatArray, en
     covariance = inverse @ _moments(variances * ends**2, 5)[:, _PAIRS] @ inverse
     _, slope, bend = shape.T
     with np.errstate(divide="ignore", invalid="ignore"):
-        top, width = -slope / (2 * bend), np.sqrt(-0.5 / bend)
+        top = -slope / (2 * bend)
+        width = np.sqrt(-0.5 / bend)
         sensitivity = np.column_stack([0 * top, -0.5 / bend, -top / bend])
         error = np.sqrt(np.einsum("ki,kij,kj->k", sensitivity, covariance, sensitivity))
         causes = {
@@ -133,9 +149,8 @@ def fit_peaks(counts: FloatArray, variances: FloatArray, windows: FloatArray, en
     problems = {int(k): cause for cause, failed in causes.items() for k in np.flatnonzero(failed)}
     half = np.diff(windows)[:, 0] / 2
     half[list(problems)] = np.nan
-    return PeakFits(
-        windows, counts, variances, expected, windows.mean(axis=1) + half * top, half * error, half * width, problems
-    )
+    peak = windows.mean(axis=1) + half * top
+    return PeakFits(windows, counts, variances, expected, peak, half * error, half * width, problems)
 
 
 def rough_peak(totals: FloatArray, weights: FloatArray | None, guess: float | None) -> tuple[float, float]:
@@ -154,7 +169,9 @@ def rough_peak(totals: FloatArray, weights: FloatArray | None, guess: float | No
     if not real.any():
         raise ValueError("the spectrum has no clear peak" + ("" if guess is None else f" near {guess:g}"))
     step = edges[1] - edges[0]
-    places, areas, widths = low + (bins[real] + 0.5) * step, areas[real], found["widths"][real] * step / 2.355
+    places = low + (bins[real] + 0.5) * step
+    areas = areas[real]
+    widths = found["widths"][real] * step / 2.355
     chosen = np.argmax(areas) if guess is None else np.argmin(np.abs(places - guess))
     # A smaller bump below the line is its backscatter or noise. One above it may well be the line itself.
     if guess is None and np.any((places > places[chosen]) | ((places < places[chosen]) & (areas > areas[chosen] / 3))):

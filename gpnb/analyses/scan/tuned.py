@@ -27,8 +27,24 @@ def relative_rms(peaks: FloatArray) -> float:
 class Tuned(Result, Saveable):
     """Factors that flatten the map. They are not the PMTs' physical gains: they also make up for the light collection.
 
-    `members` (PMTs, factors) says which PMT takes which factor. `slopes` are the derivatives of the loss's residuals by
-    the factors. `before` and `after` are the maps.
+    `save` writes them for `gpnb.energies`.
+
+    Attributes
+    ----------
+    pmts, gains, gain_errors, covariance
+        For each PMT: its name, the factor on its charge, and the statistical errors of those.
+    before, after
+        The maps of peak positions, in channels, with one row per y.
+    untuned_loss, loss
+        Their losses, in channels².
+    study, history
+        The search, and a table of its evaluations.
+    members
+        (PMTs, factors): 1 where a PMT takes a factor.
+    slopes
+        The derivatives of the loss's residuals by the factors.
+    verdict
+        What to look at before you use the gains.
     """
 
     pmts: tuple[str, ...]
@@ -42,24 +58,29 @@ class Tuned(Result, Saveable):
 
     @property
     def gains(self) -> FloatArray:
+        """The factor on each PMT's charge, in the order of `pmts`."""
         return self.members @ self.study.best.x
 
     @property
     def after(self) -> FloatArray:
+        """The map of peak positions with the tuned gains, in channels."""
         return self.study.best.values.reshape(self.before.shape).copy()
 
     @property
     def loss(self) -> Loss:
+        """The loss with the tuned gains: `.total`, `.uniformity` and `.symmetry`, in channels²."""
         return self.map_loss(self.after)
 
     @property
     def untuned_loss(self) -> Loss:
+        """The loss with all factors 1."""
         return self.map_loss(self.before)
 
     @property
     def history(self) -> pd.DataFrame:
         """The study's history, with the two parts of the loss."""
-        table, parts = self.study.history, [self.map_loss.split(row) for row in self.study.record.residuals]
+        table = self.study.history
+        parts = [self.map_loss.split(row) for row in self.study.record.residuals]
         succeeded = table.index[table["status"] == "ok"]
         return table.join(pd.DataFrame(parts, index=succeeded))
 
@@ -73,7 +94,8 @@ class Tuned(Result, Saveable):
 
         The loss is not a χ², so its curvature alone would give errors that are several times too large.
         """
-        grid, aim = self.map_loss.grid, self.map_loss.aim.ravel()
+        grid = self.map_loss.grid
+        aim = self.map_loss.aim.ravel()
         # The reference comes from the same events as the centre peak, and moves with it.
         with_reference = np.eye(len(aim)) - np.outer(aim / (grid.centre_weights @ aim), grid.centre_weights)
         response = np.linalg.pinv(self.slopes[:, self._free], 1e-9) @ self.map_loss.matrix @ with_reference
@@ -92,38 +114,64 @@ class Tuned(Result, Saveable):
         if self.study.best.errors.any():
             covariance[np.ix_(self._free, self._free)] = self._factor_covariance
         lost = np.abs(self._undetermined).max(axis=0, initial=0) > 1e-3
-        covariance[lost], covariance[:, lost] = np.nan, np.nan
+        covariance[lost] = covariance[:, lost] = np.nan
         factor = self.members.argmax(axis=1)
         return covariance[np.ix_(factor, factor)]
 
     @property
     def gain_errors(self) -> FloatArray:
+        """The statistical standard deviation of each gain; NaN where `covariance` is."""
         return np.sqrt(np.diagonal(self.covariance))
 
     @property
     def calibration(self) -> Gains:
         """What `gpnb.energies` needs."""
-        grid, size = self.map_loss.grid, self.before.size
-        spots, untuned = (
-            np.array([grid.centre_weights, np.full(size, 1 / size)]),
-            grid.centre_weights @ self.before.ravel(),
-        )
+        centre = self.map_loss.grid.centre_weights
+        size = self.before.size
+        spots = np.array([centre, np.full(size, 1 / size)])
+        untuned = centre @ self.before.ravel()
+        scales = spots @ self.after.ravel() / untuned
         # The first residuals are the peaks over √size. PMTs that share a factor share its slope.
         slopes = spots @ self.slopes[:size] * np.sqrt(size) @ (self.members / self.members.sum(axis=0)).T / untuned
         # The centre peak has the same events before and after, so its error cancels there.
-        errors = np.linalg.norm((spots - grid.centre_weights) * self.study.best.errors, axis=1) / untuned
-        return Gains(
-            self.pmts, self.gains, self.covariance, self.pedestals, spots @ self.after.ravel() / untuned, errors, slopes
-        )
+        errors = np.linalg.norm((spots - centre) * self.study.best.errors, axis=1) / untuned
+        return Gains(self.pmts, self.gains, self.covariance, self.pedestals, scales, errors, slopes)
 
     def _saved(self) -> Saved:
         return self.calibration._saved()
 
     def table(self) -> pd.DataFrame:
+        """The gains as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns pmt, gain and error.
+
+        Examples
+        --------
+        >>> tuned.table().head(2).round(2)
+            pmt  gain  error
+        0  pmt0  1.00   0.01
+        1  pmt1  0.99   0.01
+        """
         return pd.DataFrame({"pmt": self.pmts, "gain": self.gains, "error": self.gain_errors})
 
     def summary(self) -> dict[str, Any]:
-        """The numbers to quote."""
+        """The numbers to quote.
+
+        Returns
+        -------
+        dict
+            The losses, each gain with its error, their covariance, the number of evaluations, and the map's rms about
+            its aim, as a share of its mean.
+
+        Examples
+        --------
+        >>> numbers = tuned.summary()
+        >>> numbers["relative_rms"] < numbers["untuned_relative_rms"] < 0.01
+        True
+        """
         losses = {"loss": self.loss, "untuned_loss": self.untuned_loss}
         return {name: {"total": loss.total, **asdict(loss)} for name, loss in losses.items()} | {
             "evaluations": len(self.study.finished),
@@ -146,7 +194,8 @@ class Tuned(Result, Saveable):
         """A search that stopped short leaves the gains further from the optimum than their errors say."""
         if self.study.ended == "converged" and any(row.promised for row in self.study.finished):
             return
-        residuals, bounds = self.map_loss.residuals(self.after), self.study.record.bounds
+        residuals = self.map_loss.residuals(self.after)
+        bounds = self.study.record.bounds
         limits = tuple(bounds.limits - self.study.best.x)
         step = lsq_linear(self.slopes, -residuals, limits, method="bvls").x
         left = self.loss.total - float(np.sum((residuals + self.slopes @ step) ** 2))
@@ -182,7 +231,8 @@ class Tuned(Result, Saveable):
             )
         elif self._free.sum() > 1:
             variances, directions = np.linalg.eigh(self._factor_covariance)
-            variance, direction = variances[-1], directions[:, -1]
+            variance = variances[-1]
+            direction = directions[:, -1]
             if variance > 4 * np.median(variances) or variance > 0.03**2:
                 combination = self._combination(direction, names[self._free])
                 weak = f"The scan hardly constrains {combination}: ± {variance**0.5:.2g}."
@@ -192,9 +242,7 @@ class Tuned(Result, Saveable):
         yield "evaluations", str(len(self.study.finished))
         yield "before", repr(self.untuned_loss)
         yield "after", repr(self.loss)
-        aim = self.map_loss.aim
-        yield (
-            "rms of the map",
-            f"{relative_rms(self.before / aim):.2%} before, {relative_rms(self.after / aim):.2%} after",
-        )
+        before = relative_rms(self.before / self.map_loss.aim)
+        after = relative_rms(self.after / self.map_loss.aim)
+        yield "rms of the map", f"{before:.2%} before, {after:.2%} after"
         yield from zip(self.pmts, map(rounded, self.gains, self.gain_errors), strict=True)

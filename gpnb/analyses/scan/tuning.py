@@ -14,7 +14,7 @@ from gpnb.analyses.scan.loss import Grid, MapLoss
 from gpnb.analyses.scan.tuned import Tuned
 from gpnb.arrays import FloatArray, Seed
 from gpnb.bo.history import Evaluation, History, Method, Proposal
-from gpnb.bo.loop import minimize
+from gpnb.bo.loop import run_search
 from gpnb.bo.residual_search import ResidualSearch, model_of
 from gpnb.results import Estimate
 from gpnb.verdicts import Verdict
@@ -25,10 +25,29 @@ TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class OwnScan:
-    """A scan whose peaks come from your own code.
+    """A scan whose peaks come from your own code, for `gpnb.tune_gains`.
 
-    `peaks(c)` returns the map, with one row per y and one column per x, or a `gpnb.Estimate` of it with its errors.
-    `x` and `y` ascend. `pmts` is their number, or their names. `name` tells this scan from others in a journal.
+    Parameters
+    ----------
+    peaks
+        A function from an array of gain factors, one per PMT, to the map of peak positions: one row per y, and one
+        column per x. Return a `gpnb.Estimate` of the map and its errors, or the gains will have none.
+    x, y
+        The source's positions, each ascending.
+    pmts
+        Their number, or their names.
+    centre
+        The (x, y) of the reference peak and the mirror axes. The default is the middle of the scanned area.
+    name
+        Tells this scan from others. A journal needs it.
+
+    Examples
+    --------
+    >>> light = np.array([[700, 315], [500, 525], [300, 735]])  # the right PMT is 5 % too high
+    >>> own = gpnb.OwnScan(lambda factors: light @ factors, x=[-1, 0, 1], y=[0], pmts=["left", "right"])
+    >>> left, right = gpnb.tune_gains(own, rng=0).gains
+    >>> print(f"{left / right:.2f}")
+    1.05
     """
 
     peaks: Callable[[FloatArray], Any]
@@ -40,12 +59,15 @@ class OwnScan:
 
     @property
     def grid(self) -> Grid:
+        """The positions `x` and `y`, and the `centre`."""
         if not all(np.all(np.diff(axis) > 0) for axis in (self.x, self.y)):
             raise ValueError("x and y must each ascend, in the order of the map's columns and rows.")
         return Grid.of(self.x, self.y, self.centre)
 
     def measure(self, gains: FloatArray) -> Estimate:
-        result, shape = self.peaks(gains), (len(self.y), len(self.x))
+        """Internal: the checked result of `peaks`, with errors of 0 if it gave none."""
+        result = self.peaks(gains)
+        shape = (len(self.y), len(self.x))
         peaks, errors = (result.value, result.error) if isinstance(result, Estimate) else (result, 0.0)
         if np.shape(peaks) not in (shape, (shape[0] * shape[1],)):
             raise ValueError(f"peaks(c) must return a map of the shape {shape}, one row per y; got {np.shape(peaks)}.")
@@ -97,11 +119,50 @@ def tune_gains(
     journal: str | PathLike[str] | None = None,
     progress: bool = True,
 ) -> Tuned:
-    """Minimises the loss of Eq. 12 over the gain factors.
+    """Finds the PMT gain factors that make a scan's map of peaks flat and symmetric.
 
-    The default method models every peak, starts from the PMTs' mean charges or from an `earlier` result, and stops by
-    itself. The others see only the loss: "paper", "gp", "cobyqa", "tpe", "annealing" and "random".
-    `groups` is the number of factors, each shared by neighbouring PMTs, or a list of lists of PMT numbers.
+    It minimises the loss L = Lu + Ls of Lamparth et al., Eq. 12. The factors multiply the charges.
+
+    Parameters
+    ----------
+    scan
+        From `gpnb.read_scan` or `gpnb.scan_from_events`, or a `gpnb.OwnScan`.
+    method
+        "residuals" models every peak, and stops by itself. The others see only the loss: "paper", "gp", "cobyqa",
+        "tpe", "annealing" and "random".
+    budget
+        The most evaluations of the map. For "residuals", the default is 3 per factor, plus 6. For the others it is 75,
+        or 150 with more than four factors.
+    groups
+        The number of factors, each shared by neighbouring PMTs; or lists of PMTs, numbered from 0, that share one.
+        By default, each PMT has its own.
+    bounds
+        The range of every factor. It must include 1.
+    target
+        A map to aim for in place of a flat one. Only its shape counts, not its scale.
+    symmetry_weight
+        A factor on Ls.
+    earlier
+        For an `OwnScan` only: a result on the same grid and groups, whose slopes save the first evaluations.
+    rng
+        A seed or a NumPy `Generator`.
+    journal
+        A file that records each evaluation, and from which the same call resumes.
+    progress
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    Tuned
+        The `gains`, their statistical `gain_errors`, and the maps `before` and `after`.
+
+    Examples
+    --------
+    >>> tuned = gpnb.tune_gains(scan, groups=4, rng=0)
+    >>> tuned.gains.round(2)
+    array([1.  , 1.  , 0.99, 0.99, 1.  , 1.  , 0.98, 0.98])
+    >>> tuned.loss.symmetry < tuned.untuned_loss.symmetry / 3
+    True
     """
     if not isinstance(scan, Scan | OwnScan):
         raise TypeError("Expected a scan from gpnb.read_scan. Wrap a function of your own in gpnb.OwnScan.")
@@ -110,7 +171,9 @@ def tune_gains(
     if not 0 < bounds[0] <= 1 <= bounds[1]:
         raise ValueError(f"The bounds (in a notebook, 1 ± max_change) must be positive and include 1; got {bounds}.")
     pmts = tuple([f"pmt{i}" for i in range(scan.pmts)] if isinstance(scan.pmts, int | np.integer) else scan.pmts)
-    members, grid, width = _membership(groups, len(pmts)), scan.grid, bounds[1] - bounds[0]
+    members = _membership(groups, len(pmts))
+    grid = scan.grid
+    width = bounds[1] - bounds[0]
     names = ["+".join(np.compress(column, pmts)) for column in members.T]
     loss_about = cache(lambda reference: MapLoss.about(grid, reference, target, symmetry_weight))
     matrix = loss_about(1.0).matrix
@@ -134,10 +197,12 @@ def tune_gains(
             raise ValueError("The earlier result has another grid, or other groups of PMTs.")
     by_residuals = method == "residuals"
     known = None if slopes is None else slopes * width
-    study = minimize(
+    if not budget:
+        budget = 3 * len(names) + 6 if by_residuals else (75 if len(names) <= 4 else 150)
+    study = run_search(
         lambda factors: scan.measure(members @ list(factors.values())),
         dict.fromkeys(names, bounds),
-        budget or (3 * len(names) + 6 if by_residuals else 75 if len(names) <= 4 else 150),
+        budget,
         method=_until_settled(ResidualSearch(known)) if by_residuals else method,
         residuals=to_residuals,
         # The paper's two methods begin with random points.
@@ -153,18 +218,15 @@ def tune_gains(
         if not study.complete:
             raise KeyboardInterrupt
         raise ValueError(f"No evaluation succeeded. {study.verdict.warnings[0]}")
-    if not isinstance(scan, Scan):
+    if isinstance(scan, Scan):
+        before = scan.peaks()
+        verdict = scan.verdict
+        pedestals = scan.pedestals
+    else:
         model = model_of(record, known)
         slopes = model.jacobian(model.centre) / width
-    before = scan.peaks() if isinstance(scan, Scan) else record.succeeded[0].values.reshape(grid.shape)
+        before = record.succeeded[0].values.reshape(grid.shape)
+        verdict = Verdict()
+        pedestals = np.zeros(len(pmts))
     assert slopes is not None
-    return Tuned(
-        pmts,
-        members,
-        study,
-        loss_for(record.succeeded),
-        before,
-        slopes,
-        scan.verdict if isinstance(scan, Scan) else Verdict(),
-        scan.pedestals if isinstance(scan, Scan) else np.zeros(len(pmts)),
-    )
+    return Tuned(pmts, members, study, loss_for(record.succeeded), before, slopes, verdict, pedestals)
