@@ -30,13 +30,31 @@ from gpnb.threads import one_thread
 from gpnb.verdicts import Finding, note, warning
 
 MAX_BINS = 2000
-#: A length scale under this share of the range could follow a signal. It needs more evidence than a 7σ bump gives.
-SMOOTH, ROUGHNESS_COST = 0.1, 25.0
+#: A length scale under this share of the range could follow a signal.
+SMOOTH = 0.1
+#: In log L: such a length scale needs more evidence than a 7σ bump gives.
+ROUGHNESS_COST = 25.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Background(Result):
-    """The result of `fit_background`. `expected` and `covariance` are per bin, in the units of the contents."""
+    """A smooth background, from `gpnb.fit_background`. Its `search` looks for a bump.
+
+    Attributes
+    ----------
+    edges, centres
+        Of the bins.
+    expected, errors, covariance
+        The background in each bin, and the fit's uncertainty of it. For a density too, they are per bin.
+    significances, deviance
+        How far the data lie from it: in each bin, and in all.
+    model
+        "gp" or "function".
+    blind
+        The range that was not looked at, widened to whole bins; or None.
+    verdict
+        What to look at before you use the fit.
+    """
 
     edges: FloatArray
     spectrum: Spectrum
@@ -48,30 +66,53 @@ class Background(Result):
 
     @property
     def centres(self) -> FloatArray:
+        """The middle of each bin."""
         return centres_of(self.edges)
 
     @cached_property
     def expected(self) -> FloatArray:
+        """The background in each bin, blinded ones included."""
         return read_only(self.mixture.contents * self.spectrum.scale)
 
     @cached_property
     def covariance(self) -> FloatArray:
+        """That of `expected`, between all bins."""
         return read_only(self.mixture.covariance * np.outer(self.spectrum.scale, self.spectrum.scale))
 
     @property
     def errors(self) -> FloatArray:
+        """The standard deviation of `expected`. It does not include the Poisson scatter of the data."""
         return np.sqrt(np.diagonal(self.covariance))
 
     @property
     def deviance(self) -> float:
+        """The Poisson analogue of χ², over the bins that were fitted."""
         return self.spectrum.deviance(self.expected)
 
     @property
     def significances(self) -> FloatArray:
+        """Each bin's excess over `expected`, in σ of its Poisson scatter; NaN for a blinded bin."""
         return self.spectrum.significances(self.expected)
 
     def between(self, low: float, high: float) -> Estimate:
-        """The background in a range, with its error. A bin that lies partly inside counts in proportion."""
+        """The background in a range. A bin that lies partly inside counts in proportion.
+
+        Parameters
+        ----------
+        low, high
+            In the unit of the edges, and within them.
+
+        Returns
+        -------
+        Estimate
+            Its error is that of the fit, with the bins' correlations, and without the Poisson scatter of the data.
+
+        Examples
+        --------
+        >>> events = background.between(140, 150)
+        >>> print(f"{round(events.value, -2):.0f} ± {events.error / events.value:.0%}")
+        6300 ± 1%
+        """
         if not self.edges[0] <= low < high <= self.edges[-1]:
             raise ValueError(f"The range must rise, and lie within {self.edges[0]:g} to {self.edges[-1]:g}.")
         shares = np.diff(np.clip(self.edges, low, high)) / np.diff(self.edges)
@@ -87,10 +128,36 @@ class Background(Result):
         toys: int = 1000,
         executor: Executor | None = None,
     ) -> Search:
-        """Fits signal and background together at each mass, and then does the same to `toys` without a signal.
+        """Searches for a bump, by fitting signal and background together at each mass.
 
-        The signal is a Gaussian of standard deviation `width`: a number, a function of the mass, or the pair of
-        arrays (masses, widths). Or `template(edges, mass)` gives its share of each bin; an array is one fixed signal.
+        Give either a `width` or a `template`.
+
+        Parameters
+        ----------
+        width
+            The standard deviation of a Gaussian signal, in the unit of the edges: a number, a function of the mass, or
+            the pair of arrays (masses, widths).
+        rng
+            A seed or a NumPy `Generator`, for the toys.
+        template
+            A function `template(edges, mass)` that gives the signal's share of each bin. An array is one fixed signal.
+        masses
+            Those to try, up to 5,000. The default has steps of a third of the width, and keeps clear of both ends.
+        toys
+            The number of spectra without a signal that are searched likewise, for the global significance.
+        executor
+            Runs the toys in parallel; see `gpnb.workers`.
+
+        Returns
+        -------
+        Search
+            The yield, significance and upper limit at every mass, and at the largest excess.
+
+        Examples
+        --------
+        >>> search = background.search(1.7, rng=0, toys=20)
+        >>> round(search.mass), search.local_z > 5
+        (125, True)
         """
         with one_thread():
             signals = partial(signals_for, self.edges, width, template)
@@ -98,12 +165,38 @@ class Background(Result):
             return search(fit, signals, masses, toys, rng, executor)
 
     def table(self) -> pd.DataFrame:
+        """The data and the background, with one row per bin.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns low, high, observed, background, error (of the background) and significance.
+
+        Examples
+        --------
+        >>> background.table().nlargest(1, "significance")[["low", "high"]]
+              low   high
+        12  124.0  126.0
+        """
         columns = {"low": self.edges[:-1], "high": self.edges[1:], "observed": self.spectrum.contents}
         return pd.DataFrame(
             columns | {"background": self.expected, "error": self.errors, "significance": self.significances}
         )
 
     def summary(self) -> dict[str, Any]:
+        """The numbers to quote.
+
+        Returns
+        -------
+        dict
+            The number of fitted "bins", the "deviance" and the "effective_parameters". With a blinded range, also the
+            background in that "blind_window".
+
+        Examples
+        --------
+        >>> background.summary()["bins"]
+        30
+        """
         window = {"blind_window": vars(self.between(*self.blind))} if self.blind else {}
         bins = len(self.mixture.best.counts.values)
         return {"bins": bins, "deviance": self.deviance, "effective_parameters": self.mixture.freedom} | window
@@ -133,7 +226,9 @@ def _default_shapes(u: FloatArray, exposure: FloatArray, trend: FloatArray) -> I
         if length < 1.5 * np.median(np.diff(u)) and length < span / 2:
             return
         (shape,) = shapes_of(RBF(Fixed(length)), u, exposure, trend, flat=True)
-        yield replace(shape, log_prior=shape.log_prior - ROUGHNESS_COST * (length < 0.99 * SMOOTH * span))
+        if length < 0.99 * SMOOTH * span:
+            shape = replace(shape, log_prior=shape.log_prior - ROUGHNESS_COST)
+        yield shape
 
 
 def _in_bins(edges: FloatArray, log_density: FloatArray, coordinate: Callable[[FloatArray], FloatArray]) -> FloatArray:
@@ -162,28 +257,57 @@ def fit_background(
     sqrt_s: float | None = None,
     kernel: Kernel | None = None,
 ) -> Background:
-    """Fits bin `edges` and `counts`, or anything that `read_histogram` takes.
+    """Fits a smooth background to a spectrum: a GP on the log rate, with Poisson errors.
 
-    Weighted contents need their `errors`. With `density`, they are per unit of mass. Bins that touch the range `blind`
-    are never looked at. `model="function"` fits θ0 (1 − x)^θ1 x^θ2 alone, with x = mass / `sqrt_s`. A `kernel` acts on
-    log(mass), or on the mass itself if the edges are not all positive.
+    Parameters
+    ----------
+    edges
+        Those of up to 2,000 bins. Without `counts`: a histogram, or anything that `gpnb.read_histogram` takes.
+    counts
+        The contents of the bins. Those with NaN are left out.
+    errors
+        The statistical errors of contents that are weighted or scaled. Plain counts need none.
+    density
+        Whether the contents, and their errors, are per unit of mass.
+    blind
+        A (low, high) range. Bins that reach into it are never looked at, and their background is predicted.
+    model
+        "gp", or "function" to fit θ0 (1 − x)^θ1 x^θ2 alone, with x = mass / `sqrt_s`.
+    sqrt_s
+        The collision energy, in the unit of the edges. The function needs it; for the GP, it adds (1 − x) to the trend.
+    kernel
+        For the GP, in place of the default. It acts on log(mass), or on the mass if the edges are not all positive.
+
+    Returns
+    -------
+    Background
+
+    Examples
+    --------
+    >>> edges = np.linspace(100, 160, 31)
+    >>> counts = np.random.default_rng(0).poisson(4000 * np.exp(-(edges[1:] - 100) / 40))
+    >>> predicted = gpnb.fit_background(edges, counts, blind=(120, 130)).between(120, 130)
+    >>> abs(predicted.value - 10467) < 2 * predicted.error < 300  # the truth is 10467
+    True
     """
     histogram = _histogram(edges, counts, density)
     edges = checked_edges(histogram.edges, "edges", MAX_BINS)
     window, hidden = _blinded(edges, blind)
     spectrum = as_spectrum(histogram, errors, hidden)
-    seen, centres = np.flatnonzero(~np.isnan(spectrum.contents)), centres_of(edges)
+    seen = np.flatnonzero(~np.isnan(spectrum.contents))
+    centres = centres_of(edges)
     if np.count_nonzero(spectrum.contents[seen]) < 6:
         raise ValueError("A background needs at least 6 bins with events in them.")
     coordinate: Any = np.log if edges[0] > 0 else np.positive
-    u, exposure = coordinate(centres), np.diff(edges) / spectrum.scale
+    u = coordinate(centres)
+    exposure = np.diff(edges) / spectrum.scale
     trend = _trend(edges, u, model, sqrt_s)
     if model == "function":
         shapes = [Shape(exposure, trend, np.empty((len(u), 0)), np.ones(1), np.zeros(1))]
+    elif kernel:
+        shapes = list(shapes_of(kernel, u, exposure, trend, flat=True))
     else:
-        shapes = list(
-            shapes_of(kernel, u, exposure, trend, flat=True) if kernel else _default_shapes(u, exposure, trend)
-        )
+        shapes = list(_default_shapes(u, exposure, trend))
 
     data = Counts(spectrum.counts[seen], seen)
     guess = exposure * np.exp(np.interp(u, u[seen], np.log((data.values + 0.3) / exposure[seen])))
@@ -219,7 +343,9 @@ def _trend(edges: FloatArray, u: FloatArray, model: str, sqrt_s: float | None) -
     if (model == "function" or sqrt_s) and not 0 < edges[0] < edges[-1] <= (sqrt_s or 0):
         raise ValueError(f"The function needs positive masses, and sqrt_s in their unit: at least {edges[-1]:g}.")
     scaled = (u - u.mean()) / np.ptp(u)
-    columns = [np.ones_like(u), scaled, *([np.log1p(-centres / sqrt_s)] if sqrt_s else [])]
+    columns = [np.ones_like(u), scaled]
+    if sqrt_s:
+        columns.append(np.log1p(-centres / sqrt_s))
     if model == "gp":
         columns.append(scaled**2)
     return np.linalg.qr(np.column_stack(columns))[0] * np.sqrt(len(u))
@@ -230,7 +356,8 @@ def talk_gp(function: Background) -> FloatArray:
 
     With the mass, its amplitude falls and its length scale grows. The expected contents can be negative.
     """
-    widths, centres = np.diff(function.edges), function.centres
+    widths = np.diff(function.edges)
+    centres = function.centres
     prior = GP(VaryingLengthscale(origin=function.edges[0]), mean=0.0, noise=Fixed(0.0))
     errors = np.sqrt(function.spectrum.scale * np.maximum(function.expected, function.spectrum.scale))
     posterior = prior.fit(centres, (function.spectrum.contents - function.expected) / widths, errors / widths)

@@ -23,18 +23,22 @@ CREDIBILITY = 0.95
 
 #: The most probable amplitude smooths away real structure of up to 1σ, which would pass for a signal. So where the GP
 #: has a pattern of more than `NEEDED` standard deviations, its amplitude is raised in proportion, up to `SLACK` times.
-NEEDED, SLACK = 2.5, 10.0
+NEEDED = 2.5
+SLACK = 10.0
 
 
 class BumpFit:
     """`signals` has one column per mass, in the counts of `background`'s bins."""
 
     def __init__(self, background: Mixture, signals: FloatArray) -> None:
-        self._modes, self._signals = background.modes, signals
-        heights, scores, loosened = [], [], []
+        self._modes = background.modes
+        self._signals = signals
+        log_evidences, scores, loosened = [], [], []
         for mode in self._modes:
-            grid, linear = mode.shape.amplitudes, mode.linear
-            heights.append(linear.log_evidences - linear.log_evidences[grid == mode.amplitude] + mode.log_evidence)
+            grid = mode.shape.amplitudes
+            linear = mode.linear
+            relative = linear.log_evidences - linear.log_evidences[grid == mode.amplitude]
+            log_evidences.append(relative + mode.log_evidence)
             scores.append(linear.scores(signals))
             slack = np.clip(grid * np.sqrt(linear.powers.max(initial=0)) / NEEDED, 1, SLACK)
             loosened.append(np.searchsorted(grid, grid * slack, "right") - 1)
@@ -42,11 +46,13 @@ class BumpFit:
         # With few events under the signal, z² would be far above the Poisson likelihood ratio. The divisor mends that.
         events = signals.sum(0) ** 2 / (signals.T**2 @ (1 / background.best.means))
         z = np.abs(slopes) / np.sqrt(information)
-        gains = z**2 / (1 + z / (3 * np.sqrt(events))) + 2 * np.array(heights)[:, :, None]
-        self._shape, likeliest = np.unravel_index(gains.reshape(-1, signals.shape[1]).argmax(0), gains.shape[:2])
+        log_ratios = z**2 / (1 + z / (3 * np.sqrt(events))) / 2
+        with_signal = np.array(log_evidences)[:, :, None] + log_ratios
+        self._shape, likeliest = np.unravel_index(with_signal.reshape(-1, signals.shape[1]).argmax(0), z.shape[:2])
         self._amplitude = np.array(loosened)[self._shape, likeliest]
         best: Any = self._shape, self._amplitude, np.arange(signals.shape[1])
-        self.linear_yields, self.linear_errors = slopes[best] / information[best], information[best] ** -0.5
+        self.linear_yields = slopes[best] / information[best]
+        self.linear_errors = information[best] ** -0.5
         self.linear_z = self.linear_yields / self.linear_errors
         self._without: dict[tuple[int, int], Mode] = {}
 
@@ -65,7 +71,8 @@ class BumpFit:
 
     def highest(self) -> tuple[float, int]:
         """The largest significance, and where. The linear one overstates it, so only its peaks need the full fit."""
-        linear, z = self.linear_z, cache(lambda mass: self.excess(mass)[0])
+        linear = self.linear_z
+        z = cache(lambda mass: self.excess(mass)[0])
         best = 0.0, int(linear.argmax())
         for mass in sorted(find_peaks(np.pad(linear, 1, constant_values=-np.inf))[0] - 1, key=lambda i: -linear[i]):
             for step in 1, -1:
@@ -77,15 +84,19 @@ class BumpFit:
 
     def at(self, mass: int) -> tuple[float, float, float, float]:
         """The yield, its error, the local significance, and the upper limit."""
-        value, error, z = self.linear_yields[mass], self.linear_errors[mass], self.linear_z[mass]
+        value = self.linear_yields[mass]
+        error = self.linear_errors[mass]
+        z = self.linear_z[mass]
         fit = self._chosen(mass)
         if value <= 0:  # at most all the background under the signal can be missing
             signal = self._signals[:, mass]
             under = fit.means @ np.minimum(2 * signal / signal.max(), 1)
-            value, z = max(value, -under / signal.sum()), max(z, -np.sqrt(2 * under))
+            value = max(value, -under / signal.sum())
+            z = max(z, -np.sqrt(2 * under))
         else:
             z, fit = self.excess(mass)
-            value, error = fit.strength, np.sqrt(fit.covariance[-1, -1])
+            value = fit.strength
+            error = np.sqrt(fit.covariance[-1, -1])
         return value, error, z, _upper_limit(fit, self._signals[:, mass], max(value, 0), error)
 
 
@@ -96,7 +107,9 @@ def _upper_limit(fit: Mode, signal: FloatArray, best: float, error: float) -> fl
     # Closer together near 0, where the likelihood of a few events on no background rises steeply.
     shares = np.linspace(0, 1, 13) ** (1 if low else 1.6)
     while True:
-        yields, costs, theta = low + (best + reach - low) * shares, [], fit.theta
+        yields = low + (best + reach - low) * shares
+        costs = []
+        theta = fit.theta
         for value in yields:
             held = Mode(replace(fit.counts, background=value * signal), fit.shape, fit.amplitude, theta).climbed(1e-3)
             costs.append(held.cost)
@@ -104,7 +117,8 @@ def _upper_limit(fit: Mode, signal: FloatArray, best: float, error: float) -> fl
         if costs[-1] - min(costs) > 11 or reach > 1e4 * (error + 1 / signal.sum()):
             break
         reach *= 1.5
-    fine, likelihood = np.linspace(low, yields[-1], 300), np.exp((min(costs) - np.array(costs)) / 2)
+    fine = np.linspace(low, yields[-1], 300)
+    likelihood = np.exp((min(costs) - np.array(costs)) / 2)
     below = cumulative_trapezoid(CubicSpline(yields, likelihood)(fine).clip(0), initial=0)
     return float(np.interp(CREDIBILITY, below / below[-1], fine))
 

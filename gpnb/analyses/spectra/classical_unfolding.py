@@ -25,4 +25,5 @@ def tikhonov(counts: FloatArray, response: FloatArray, strength: float, unit: Fl
 
 
 def inversion(counts: FloatArray, response: FloatArray) -> FloatArray:
+    """The response's pseudo-inverse, without any regularisation."""
     return np.asarray(counts @ np.linalg.pinv(response).T)

@@ -13,9 +13,18 @@ MAX_BINS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """`variances` are those of the elements, from the size of the simulation.
+    """A detector's response, for `gpnb.unfold`.
 
-    `fakes` is the share of the counts that has no true value, for a response that was built from pairs.
+    Attributes
+    ----------
+    matrix
+        (measured bins, true bins): the counts that one event of a true bin gives in each measured one, on average.
+    variances
+        Those of its elements, from the size of the simulation.
+    notes
+        What was assumed in building it.
+    fakes
+        The share of the counts that has no true value; None unless the response was built from pairs.
     """
 
     matrix: FloatArray
@@ -31,9 +40,31 @@ def response_from_pairs(
     reco_edges: ArrayLike,
     weights: ArrayLike | None = None,
 ) -> Response:
-    """From simulated events. `measured` is NaN where an event was lost, and `true` where it is a fake.
+    """A detector's response from simulated events, for `gpnb.unfold`.
 
     Fakes, and events from outside the true range, are taken to be the same share of each measured bin as in the data.
+
+    Parameters
+    ----------
+    true, measured
+        One value each per event. `measured` is NaN where an event was lost, and `true` where it is a fake.
+    truth_edges, reco_edges
+        The edges of the true and of the measured bins, up to 1,000 each. Every true bin needs simulated events.
+    weights
+        One per event.
+
+    Returns
+    -------
+    Response
+        Its `matrix` is (measured bins, true bins). Its `variances` enter the errors of the unfolding.
+
+    Examples
+    --------
+    >>> true = [0.5, 0.5, 0.5, 0.5, 1.5, 1.5]
+    >>> measured = [0.4, 0.7, 1.2, np.nan, 1.4, 1.8]
+    >>> gpnb.response_from_pairs(true, measured, [0, 1, 2], [0, 1, 2]).matrix
+    array([[0.5 , 0.  ],
+           [0.25, 1.  ]])
     """
     truth, reco = checked_edges(truth_edges, "truth_edges", MAX_BINS), checked_edges(reco_edges, "reco_edges", MAX_BINS)
     x, y = as_floats(true, "true"), as_floats(measured, "measured")
@@ -49,19 +80,21 @@ def response_from_pairs(
             f"No event was simulated from {truth[empty[0]]:g} to {truth[empty[0] + 1]:g}. Merge true bins."
         )
     both = np.maximum(both, 0)
-    counted, inside = np.histogram(y, reco, weights=w)[0], both.sum(1)
+    counted = np.histogram(y, reco, weights=w)[0]
+    inside = both.sum(1)
     gain = np.divide(counted, inside, out=np.ones_like(inside), where=inside > 0)[:, None]
     fakes = 1 - inside.sum() / counted.sum() if counted.sum() > 0 else 0
     unmatched = float(np.histogram(y, reco, weights=w * np.isnan(x))[0].sum() / (counted.sum() or 1))
-    notes = (f"{fakes:.1%} of the simulated counts come from outside the true range. So do the data's, it is assumed.",)
-    return Response(
-        read_only(gain * both / generated), gain**2 * squares / generated**2, notes * bool(fakes > 1e-3), unmatched
-    )
+    sentence = f"{fakes:.1%} of the simulated counts come from outside the true range. So do the data's, it is assumed."
+    notes = (sentence,) if fakes > 1e-3 else ()
+    return Response(read_only(gain * both / generated), gain**2 * squares / generated**2, notes, unmatched)
 
 
 def checked_response(response: Response | ArrayLike, reco: int, truth: int, efficiency: ArrayLike | None) -> Response:
+    """A response of the right shape, times the efficiency. One that looks transposed is refused."""
     given = response if isinstance(response, Response) else Response(as_floats(response, "response"))
-    matrix, transposed = given.matrix, "The response looks transposed: it must be response[reco, truth]"
+    matrix = given.matrix
+    transposed = "The response looks transposed: it must be response[reco, truth]"
     if matrix.shape != (reco, truth):
         raise ValueError(
             (transposed if matrix.shape == (truth, reco) else "The response does not fit the bins")

@@ -1,7 +1,5 @@
 """A response from a file: simulated pairs, a histogram of two variables, or a bare matrix."""
 
-from contextlib import suppress
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -23,24 +21,53 @@ def read_response(
     generated: Location | None = None,
     transpose: bool = False,
 ) -> tuple[Response, FloatArray]:
-    """The response and the true edges, for `unfold`. Left out, those are the file's own, or else the measured ones.
+    """Reads a detector's response from a file, for `gpnb.unfold`.
 
-    A histogram has the measured variable on x, and a matrix in its rows, unless `transpose`. If they count simulated
-    events, `generated` is the histogram of all that were simulated.
+    Parameters
+    ----------
+    location
+        A path, or "file.root:name". It holds simulated events, with an optional column "weight"; or a histogram with
+        the measured variable on x; or a bare matrix with one row per measured bin.
+    reco_edges
+        The edges of the measured bins.
+    truth_edges
+        Those of the true bins. The default is a histogram's own, or else the measured ones.
+    true_column, measured_column
+        For events. An empty measured value is a lost event, and an empty true one a fake.
+    generated
+        For a histogram or matrix that holds counts and not probabilities: the file with the histogram of all
+        simulated events, in the true bins.
+    transpose
+        Whether a histogram or matrix has the true variable first.
+
+    Returns
+    -------
+    response : Response
+    truth_edges : ndarray
+
+    Examples
+    --------
+    >>> np.savetxt("response.txt", [[0.8, 0.1], [0.1, 0.7]])
+    >>> response, truth_edges = gpnb.read_response("response.txt", [0, 5, 10])
+    >>> response.matrix.sum(axis=0)  # the efficiency of each true bin
+    array([0.9, 0.8])
     """
     if not location:
         raise ValueError("Unfolding needs a response: give response_file.")
-    source, reco = locate(location), as_floats(reco_edges, "reco_edges")
+    source = locate(location)
+    reco = as_floats(reco_edges, "reco_edges")
     truth = reco if truth_edges is None else as_floats(truth_edges, "truth_edges")
     table = None
     if not is_hepdata(source):
-        with suppress(*[ValueError] * (source.suffix in (".root", ".npz"))):  # these may hold a histogram instead
+        try:
             table = read_table(source)
+        except ValueError:
+            if source.suffix not in (".root", ".npz"):  # these may hold a histogram instead
+                raise
     if table and true_column in table:
         weights = table.numbers("weight") if "weight" in table else None
-        return response_from_pairs(
-            table.numbers(true_column), table.numbers(measured_column), truth, reco, weights
-        ), truth
+        response = response_from_pairs(table.numbers(true_column), table.numbers(measured_column), truth, reco, weights)
+        return response, truth
     if table:
         if {len(table), len(table.names)} != {len(reco) - 1, len(truth) - 1}:
             raise ValueError(
@@ -48,19 +75,22 @@ def read_response(
                 f"{true_column!r}. It is {table!r}."
             )
         matrix = np.column_stack([table.numbers(name) for name in table.names])
-        matrix = variances = matrix.T if transpose else matrix
+        variances = matrix
     else:
         histogram = read_histogram(source)
         if len(histogram.axes) != 2:
             raise ValueError(f"{source.name} has one variable, and a response needs two.")
-        measured, own = histogram.axes[:: -1 if transpose else 1]
+        measured, own = reversed(histogram.axes) if transpose else histogram.axes
         if not same_edges(measured, reco):
             cause = "looks transposed" if same_edges(own, reco) else "has other measured bins than the data"
             raise ValueError(f"{source.name} {cause}: its first axis must be the measured variable.")
         if truth_edges is not None and not same_edges(own, truth):
             raise ValueError(f"{source.name} has its own true bins, and they differ from truth_edges.")
-        both = histogram.values, histogram.values if histogram.error is None else histogram.error**2
-        (matrix, variances), truth = (np.nan_to_num(part.T if transpose else part) for part in both), own
+        truth = own
+        matrix = np.nan_to_num(histogram.values)
+        variances = matrix if histogram.error is None else np.nan_to_num(histogram.error**2)
+    if transpose:
+        matrix, variances = matrix.T, variances.T
     if not generated:
         return Response(matrix), truth
     simulated = read_histogram(generated)

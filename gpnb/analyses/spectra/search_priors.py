@@ -16,8 +16,10 @@ from gpnb.gp.counts.mixture import Mixture, fit_mixture
 
 #: A length scale under this many signal widths could follow the signal.
 SEPARATION = 3.0
-#: In log L: what such a length scale must gain to be allowed all the same, and what makes a signal beyond doubt.
-NEEDED, CLEAR = 4.0, 12.0
+#: In log L: what such a length scale must gain to be allowed all the same.
+NEEDED = 4.0
+#: In log L: what makes a signal beyond doubt.
+CLEAR = 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +40,11 @@ def _unpenalised(modes: Sequence[Mode]) -> list[Shape]:
 
 def _under_the_peak(start: Mixture, shapes: list[Shape], signals: FloatArray) -> tuple[Mixture, int]:
     scan = BumpFit(start, signals)
-    fit, counts = scan.excess(peak := scan.highest()[1])[1], start.best.counts
-    for _ in range(1 + 2 * (fit.strength > 4 * scan.linear_errors[peak])):
+    _, peak = scan.highest()
+    _, fit = scan.excess(peak)
+    counts = start.best.counts
+    rounds = 3 if fit.strength > 4 * scan.linear_errors[peak] else 1
+    for _ in range(rounds):
         under = fit_mixture(replace(counts, background=fit.strength * signals[:, peak]), shapes, fit.contents)
         best = under.best
         fit = Mode(counts, best.shape, best.amplitude, best.theta, signals[:, peak], fit.strength).climbed()
@@ -50,7 +55,8 @@ def priors_for(background: Mixture, signals: FloatArray, width: float) -> Priors
     """`width` is that of a typical signal, in the unit of the length scales."""
     modes = sorted(background.modes, key=lambda mode: -mode.shape.lengthscale)
     smooth = [m.shape.lengthscale >= SEPARATION * width and logsumexp(m.shape.log_prior) > -1 for m in modes]
-    count, shapes = max(sum(smooth), 1), _unpenalised(modes)
+    count = max(sum(smooth), 1)
+    shapes = _unpenalised(modes)
 
     # The stiffest prior cannot swallow even a huge signal, so it gives a second opinion on where that lies.
     starts = [Mixture(tuple(modes[:number])) for number in {1, count}]
@@ -63,7 +69,8 @@ def priors_for(background: Mixture, signals: FloatArray, width: float) -> Priors
     under = Mixture(under.modes[:count])
     alone = scan = fit_mixture(background.best.counts, shapes[:count], under.contents)
     if is_clear := under.best.log_evidence > alone.best.log_evidence + CLEAR:
-        shape, amplitude = under.best.shape, under.best.amplitude
+        shape = under.best.shape
+        amplitude = under.best.amplitude
         held = replace(shape, log_prior=np.where(shape.amplitudes == amplitude, 0, -1e30))
         scan = Mixture((Mode(alone.best.counts, held, amplitude, under.best.theta).climbed(),))
     return Priors(alone, under, scan, peak, is_clear, is_narrow)

@@ -30,6 +30,7 @@ class Smeared:
     response: FloatArray
 
     def measure(self, rng: np.random.Generator) -> FloatArray:
+        """One measured spectrum, with Poisson scatter."""
         return rng.poisson(self.response @ self.truth).astype(np.float64)
 
 
@@ -46,6 +47,8 @@ def _smeared(
 
 
 def two_peaks(smearing: float = 0.075, events: float = 20_000) -> Smeared:
+    """Two Gaussians of width 0.1, at 0.3 and 0.7, seen with the resolution `smearing`."""
+
     def density(x: FloatArray) -> FloatArray:
         return np.exp(-0.5 * ((x - 0.3) / 0.1) ** 2) + np.exp(-0.5 * ((x - 0.7) / 0.1) ** 2)
 

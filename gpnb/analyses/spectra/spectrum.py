@@ -15,7 +15,7 @@ from gpnb.gp.counts.laplace import deviances
 from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
 from gpnb.gp.parameters import Fixed
-from gpnb.io.histogram import Histogram
+from gpnb.io.histogram import Histogram, symmetric
 from gpnb.verdicts import Finding, warning
 
 
@@ -32,14 +32,17 @@ class Spectrum:
 
     @property
     def counts(self) -> FloatArray:
+        """The effective number of events in each bin."""
         return self.contents / self.scale
 
     def deviance(self, expected: FloatArray) -> float:
+        """The Poisson analogue of χ², between the contents and `expected`."""
         return float(np.nansum(deviances(self.counts, expected / self.scale)))
 
     def significances(self, expected: FloatArray) -> FloatArray:
         """Each bin's Poisson mid-p value, in standard deviations."""
-        counts, means = self.counts, expected / self.scale
+        counts = self.counts
+        means = expected / self.scale
         fewer = (special.gammaincc(counts + 1, means) + special.gammaincc(counts, means)) / 2
         more = (special.gammainc(counts + 1, means) + special.gammainc(counts, means)) / 2
         exact = np.where(fewer < more, special.ndtri(fewer), -special.ndtri(more))
@@ -50,8 +53,11 @@ class Spectrum:
         """Bins that expect less than two events would make the deviance too small for a χ²."""
         means = expected / self.scale
         filled = ~np.isnan(self.contents) & (means > 2)
-        deviance, degrees = deviances(self.counts, means)[filled].sum(), filled.sum() - freedom
+        deviance = deviances(self.counts, means)[filled].sum()
+        degrees = filled.sum() - freedom
         chance = stats.chi2.sf(deviance, max(degrees, 1))
+        z = np.abs(self.significances(expected))
+        sigmas = np.nanmax(z)
         found = f"The deviance is {deviance:.1f} for {degrees:.0f} degrees of freedom"
         if chance < FALSE_ALARMS:
             yield warning("misfit", f"{found}: the model does not describe the data. {advice}", deviance=deviance)
@@ -61,17 +67,16 @@ class Spectrum:
                 f"{found}: the data scatter less than counts do. If they were scaled or smoothed, give their errors.",
                 deviance=deviance,
             )
-        elif (sigmas := np.nanmax(np.abs(z := self.significances(expected)))) > stats.norm.isf(
-            FALSE_ALARMS / len(z) / 2
-        ):
+        elif sigmas > stats.norm.isf(FALSE_ALARMS / len(z) / 2):
             yield warning(
                 "outliers",
-                f"Bin {np.nanargmax(np.abs(z))} (counted from 0) lies {sigmas:.1f}σ from the model. {advice}",
+                f"Bin {np.nanargmax(z)} (counted from 0) lies {sigmas:.1f}σ from the model. {advice}",
                 sigmas=sigmas,
             )
 
 
 def checked_edges(edges: ArrayLike, name: str, most: int) -> FloatArray:
+    """Finite, rising edges of at most `most` bins."""
     array = as_floats(edges, name)
     if array.ndim != 1 or len(array) < 2 or not (np.isfinite(array).all() and np.all(np.diff(array) > 0)):
         raise ValueError(f"{name} must be finite and rising. Cut off any bin that is open at one end.")
@@ -117,24 +122,20 @@ def _smooth_scale(bins: IntArray, values: FloatArray, sigmas: FloatArray, count:
     own = np.log(sigmas**2 / values)
     if np.ptp(own) < 0.01 or len(bins) < 4:
         return np.exp(np.interp(np.arange(count), bins, own))
-    smooth = (
-        GP(Matern(1.5, Fixed(count / 3)))
-        .fit(bins, own, sigmas / values)
-        .predict(np.arange(count).clip(bins[0], bins[-1]))
-        .mean
-    )
-    return np.asarray(
-        np.exp(smooth) * np.average(np.exp(own - smooth[bins]), weights=np.minimum(values / np.exp(smooth[bins]), 100))
-    )
+    posterior = GP(Matern(1.5, Fixed(count / 3))).fit(bins, own, sigmas / values)
+    smooth = posterior.predict(np.arange(count).clip(bins[0], bins[-1])).mean
+    weights = np.minimum(values / np.exp(smooth[bins]), 100)
+    return np.exp(smooth) * np.average(np.exp(own - smooth[bins]), weights=weights)
 
 
 def _unpacked(histogram: Histogram, errors: ArrayLike | None) -> tuple[FloatArray, FloatArray | None, tuple[str, ...]]:
     notes = histogram.notes
     if errors is not None:
-        histogram = replace(histogram, errors={"error": (sigmas := as_floats(errors, "errors"), sigmas)})
+        histogram = replace(histogram, errors=symmetric(as_floats(errors, "errors")))
     statistical = {label: shifts for label, shifts in histogram.errors.items() if "stat" in label.lower()}
     if statistical and len(statistical) < len(histogram.errors):
-        histogram, notes = replace(histogram, errors=statistical), (*notes, "Only the statistical errors were used.")
+        histogram = replace(histogram, errors=statistical)
+        notes = (*notes, "Only the statistical errors were used.")
     contents, error = histogram.per_bin()
     if histogram.per is not None:
         notes = (*notes, f"The contents are a density, per {histogram.per:g}, and were multiplied by the bin widths.")

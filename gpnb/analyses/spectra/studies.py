@@ -33,14 +33,16 @@ def luminosity_study(sizes: Sequence[float], count: int, rng: Seed, executor: Ex
 
 
 def _unfolded_toy(problem: Smeared, rng: np.random.Generator) -> tuple[FloatArray, FloatArray, FloatArray]:
-    unfolded = unfold(counts := problem.measure(rng), problem.response, problem.edges)
+    counts = problem.measure(rng)
+    unfolded = unfold(counts, problem.response, problem.edges)
     return counts, unfolded.values, unfolded.errors
 
 
 def _rivals(counts: FloatArray, response: FloatArray) -> Iterator[tuple[str, FloatArray]]:
     """Each method at every setting: from a flat reference spectrum, and from an exponential fitted to the bins."""
     yield "inversion", inversion(counts, response)
-    bins, typical = np.arange(counts.shape[1]), counts.mean(0)
+    bins = np.arange(counts.shape[1])
+    typical = counts.mean(0)
     for reference in np.ones(len(bins)), np.exp(np.polyval(np.polyfit(bins, np.log(typical), 1), bins)):
         for iterations in np.unique(np.geomspace(1, 100, 40).round()):
             yield "D'Agostini", dagostini(counts, response, int(iterations), reference)

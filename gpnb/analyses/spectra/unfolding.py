@@ -30,7 +30,23 @@ ROOT_ODDS = 10.0
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Unfolded(Result):
-    """`values` are the true events in each bin, and `refolded` is what they would give in the detector."""
+    """The true spectrum, from `gpnb.unfold`.
+
+    Attributes
+    ----------
+    edges
+        Those of the true bins.
+    values, errors, covariance
+        The true events in each bin, and their uncertainty. Neighbouring bins are correlated.
+    total
+        Their sum, with its error.
+    refolded, deviance
+        What they would give in the detector, and how far the data lie from that.
+    response, background
+        As they were used: the response includes the efficiency.
+    verdict
+        What to look at before you use the result.
+    """
 
     edges: FloatArray
     spectrum: Spectrum
@@ -40,34 +56,65 @@ class Unfolded(Result):
 
     @cached_property
     def values(self) -> FloatArray:
+        """The number of true events in each true bin, corrected for the efficiency."""
         return read_only(self.mixture.contents)
 
     @cached_property
     def covariance(self) -> FloatArray:
+        """That of `values`: from the counts, the size of the simulation, and what the prior leaves open."""
         return read_only(self.mixture.covariance)
 
     @property
     def errors(self) -> FloatArray:
+        """The standard deviation of each value. For a sum or a fit over bins, use `covariance`."""
         return np.sqrt(np.diagonal(self.covariance))
 
     @property
     def total(self) -> Estimate:
+        """The number of true events in all bins, with its error."""
         return Estimate(float(self.values.sum()), float(np.sqrt(self.covariance.sum())))
 
     @property
     def refolded(self) -> FloatArray:
+        """What `values` would give in each measured bin, with the background."""
         return np.asarray(self.response.matrix @ self.values + self.background)
 
     @property
     def deviance(self) -> float:
+        """The Poisson analogue of χ², between the measured spectrum and `refolded`."""
         return self.spectrum.deviance(self.refolded)
 
     def table(self) -> pd.DataFrame:
+        """The true spectrum, with one row per bin.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns low, high, events and error.
+
+        Examples
+        --------
+        >>> unfolded.table().nlargest(1, "events")[["low", "high"]]
+             low   high
+        0  100.0  102.0
+        """
         return pd.DataFrame(
             {"low": self.edges[:-1], "high": self.edges[1:], "events": self.values, "error": self.errors}
         )
 
     def summary(self) -> dict[str, Any]:
+        """The numbers to quote.
+
+        Returns
+        -------
+        dict
+            The "total" (a value and an error), the "deviance" and the "effective_parameters".
+
+        Examples
+        --------
+        >>> round(unfolded.summary()["total"]["value"], -3)
+        77000.0
+        """
         return {"total": vars(self.total), "deviance": self.deviance, "effective_parameters": self.mixture.freedom}
 
     def _findings(self) -> Iterator[Finding]:
@@ -104,9 +151,10 @@ def _shapes(edges: FloatArray, exposure: FloatArray, kernel: Kernel | None, clea
         return
     shortest = np.clip(np.median(np.diff(u)), np.ptp(u) / 100, np.ptp(u) / 10)
     # Faint data would let the root fall to 0, where Laplace's approximation gives it no error.
-    for length in np.geomspace(shortest, np.ptp(u), 12 * clear):
-        for shape in shapes_of(RBF(Fixed(length)), u, exposure, trend[:, :0], squared=True):
-            yield replace(shape, log_prior=shape.log_prior + np.log(ROOT_ODDS))
+    if clear:
+        for length in np.geomspace(shortest, np.ptp(u), 12):
+            for shape in shapes_of(RBF(Fixed(length)), u, exposure, trend[:, :0], squared=True):
+                yield replace(shape, log_prior=shape.log_prior + np.log(ROOT_ODDS))
     for length in np.geomspace(shortest, np.ptp(u), 5):
         for family in RBF(Fixed(length)), Matern(1.5, Fixed(length)):
             yield from shapes_of(family, u, exposure, trend, flat=True)
@@ -122,13 +170,45 @@ def unfold(
     errors: ArrayLike | None = None,
     kernel: Kernel | None = None,
 ) -> Unfolded:
-    """The true spectrum behind measured `counts`, an array or a histogram. Weighted ones need their `errors`.
+    """Finds the true spectrum behind a measured one, with a GP as the regulariser.
 
-    `response[reco, truth]` holds probabilities, or comes from `response_from_pairs`. `background` is the expected
-    content of each measured bin, taken as exact. `efficiency` multiplies the columns. A `kernel` describes the log of
-    the true density at the bin centres; hold its values with `Fixed`.
+    Parameters
+    ----------
+    counts
+        The measured spectrum: an array, or a histogram from `gpnb.read_histogram`. Bins with NaN are left out.
+    response
+        A matrix (measured bins, true bins) of the chances that a true event is counted in each measured bin. Or one
+        from `gpnb.response_from_pairs` or `gpnb.read_response`.
+    truth_edges
+        The edges of 3 to 1,000 true bins.
+    background
+        The expected content of each measured bin from other processes: an array or a histogram, taken as exact.
+    efficiency
+        One number, or one per true bin, if the response does not include it. It multiplies the columns.
+    errors
+        The statistical errors of `counts` that are weighted or scaled. Plain counts need none.
+    kernel
+        In place of the default priors. It describes the log of the true density at the bins' centres. Hold its values
+        with `gpnb.Fixed`.
+
+    Returns
+    -------
+    Unfolded
+        The true events per bin as `values`, with their `errors` and `covariance`.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> edges = np.linspace(100, 160, 16)
+    >>> true = rng.normal(130, 10, 100_000)
+    >>> response = gpnb.response_from_pairs(true, rng.normal(true, 3), edges, edges)
+    >>> measured, _ = np.histogram(rng.normal(128, np.hypot(9, 3), 10_000), edges)
+    >>> unfolded = gpnb.unfold(measured, response, edges)
+    >>> round(unfolded.total.value, -2), round(unfolded.total.error, -2)
+    (10000.0, 100.0)
     """
-    edges, spectrum = checked_edges(truth_edges, "truth_edges", MAX_BINS), as_spectrum(counts, errors)
+    edges = checked_edges(truth_edges, "truth_edges", MAX_BINS)
+    spectrum = as_spectrum(counts, errors)
     if len(edges) < 4 or len(spectrum.contents) > MAX_BINS:
         raise ValueError(f"Unfolding takes 3 to {MAX_BINS} true bins, and at most as many measured ones.")
     detector = checked_response(response, len(spectrum.contents), len(edges) - 1, efficiency)
@@ -144,7 +224,8 @@ def unfold(
     if (stray := np.flatnonzero(~reached & (spectrum.contents > 0))).size:
         raise ValueError(f"Measured bin {stray[0]} holds events, but neither the response nor a background reaches it.")
     seen = ~np.isnan(spectrum.contents)
-    excess, variances = (spectrum.contents - extra)[seen], (np.maximum(spectrum.contents, extra) * spectrum.scale)[seen]
+    excess = (spectrum.contents - extra)[seen]
+    variances = (np.maximum(spectrum.contents, extra) * spectrum.scale)[seen]
     # The best that a sum over the first bins, or the last ones, shows.
     sigmas = max(np.max(excess[::way].cumsum() / np.sqrt(variances[::way].cumsum() + 1e-300)) for way in (1, -1))
     if sigmas < 4:
@@ -158,8 +239,7 @@ def unfold(
     data = Counts(
         spectrum.counts[seen], (detector.matrix / spectrum.scale[:, None])[seen], (extra / spectrum.scale)[seen]
     )
+    exposure = guess.sum() * np.diff(edges) / np.ptp(edges)
     with one_thread():
-        mixture = fit_mixture(
-            data, list(_shapes(edges, guess.sum() * np.diff(edges) / np.ptp(edges), kernel, bool(sigmas > 15))), guess
-        )
+        mixture = fit_mixture(data, list(_shapes(edges, exposure, kernel, clear=bool(sigmas > 15))), guess)
     return Unfolded(edges, spectrum, detector, extra, mixture)
