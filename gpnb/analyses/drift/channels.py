@@ -1,11 +1,12 @@
 """The drifts of many channels that were measured together."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gpnb.analyses.drift.drift import Drift
 from gpnb.analyses.drift.fit import fit_drift
@@ -17,7 +18,19 @@ from gpnb.verdicts import Finding, Verdict, warning
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Drifts(Result):
-    """`drifts[name]` is one channel's `Drift`. `failures` says why a channel has none."""
+    """The drifts of several channels, from `gpnb.fit_drifts`. `drifts[name]` is one channel's `Drift`.
+
+    Attributes
+    ----------
+    channels
+        Each channel's `Drift`, by name.
+    failures
+        Why a channel could not be fitted, by name.
+    outliers
+        A table of the measurements that were left out.
+    verdict
+        The findings of all channels, and the rows that are outliers in several.
+    """
 
     channels: Mapping[str, Drift]
     failures: Mapping[str, str]
@@ -30,15 +43,45 @@ class Drifts(Result):
         return stacked if len(tables) + len(self.failures) > 1 else stacked.drop(columns="channel")
 
     def table(self, time: Any = None) -> pd.DataFrame:
-        """Time, correction and error; and the channel, if there are several."""
+        """The corrections of all channels, one below the other.
+
+        Parameters
+        ----------
+        time
+            Datetimes, text or Unix seconds. The default covers the measurements, finely enough to interpolate linearly.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns time (UTC), correction and error; and channel, if there are several.
+
+        Examples
+        --------
+        >>> drifts.table(["2020-01-18", "2020-01-19"])["correction"].round(3).tolist()
+        [1.002, 1.002]
+        """
         return self._stacked({name: drift.table(time) for name, drift in self.channels.items()})
 
     @property
     def outliers(self) -> pd.DataFrame:
+        """The measurements that were left out: row, time, peak and error; and the channel, if there are several."""
         return self._stacked({name: drift.outliers.reset_index() for name, drift in self.channels.items()})
 
     def summary(self) -> pd.DataFrame:
-        """One row per channel."""
+        """The numbers to quote, with one row per channel.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Those of `Drift.summary`, and whether the channel's verdict is ok.
+
+        Examples
+        --------
+        >>> drifts.summary()[["kernel", "points", "ok"]]
+                   kernel  points    ok
+        channel
+        peak     matern32     260  True
+        """
         rows: dict[str, dict[str, Any]] = {
             name: drift.summary() | {"ok": drift.verdict.ok} for name, drift in self.channels.items()
         }
@@ -89,12 +132,50 @@ def _gathered(verdicts: Mapping[str, Verdict]) -> Iterator[Finding]:
         yield replace(findings[0], sentence=sentence)
 
 
-def fit_drifts(time: Any, peaks: Any, peak_errs: Any = None, **options: Any) -> Drifts:
-    """`fit_drift` for each column of `peaks`: a DataFrame, a dict or an array.
+def fit_drifts(
+    time: Any,
+    peaks: Any,
+    peak_errs: Any = None,
+    *,
+    kind: Literal["gain", "offset"] = "gain",
+    group: ArrayLike | None = None,
+    steps: Sequence[Any] = (),
+    covariate: Any = None,
+    kernel: str = "auto",
+    find_steps: bool = True,
+    find_outliers: bool = True,
+    timezone: str | None = None,
+) -> Drifts:
+    """Fits a drift to each of several channels that were measured at the same times.
 
-    `peak_errs` are paired with them by name, as err_left with peak_left. If the names do not pair up, by their order.
+    A channel that cannot be fitted is named in the verdict, and does not stop the others.
+
+    Parameters
+    ----------
+    time
+        Of each row: datetimes, text or Unix seconds.
+    peaks
+        One column per channel: a DataFrame, a dict or an array.
+    peak_errs
+        Their standard deviations, in the same shape. Columns are paired by name, as err_left with peak_left; or by
+        their order, if the names do not pair up.
+    kind, group, steps, covariate, kernel, find_steps, find_outliers, timezone
+        As for `gpnb.fit_drift`, and the same for all channels.
+
+    Returns
+    -------
+    Drifts
+        `drifts[name]` is one channel's `Drift`.
+
+    Examples
+    --------
+    >>> peaks = {"left": table.numbers("peak"), "right": table.numbers("peak") / 2}
+    >>> drifts = gpnb.fit_drifts(table.times("time"), peaks)
+    >>> round(drifts["left"].reference, -1), round(drifts["right"].reference, -1)
+    (10660.0, 5330.0)
     """
-    values, errors = pd.DataFrame(peaks), None if peak_errs is None else pd.DataFrame(peak_errs)
+    values = pd.DataFrame(peaks)
+    errors = None if peak_errs is None else pd.DataFrame(peak_errs)
     if errors is not None and errors.shape != values.shape:
         raise ValueError(f"peaks has the shape {values.shape}, but peak_errs {errors.shape}.")
     if errors is not None and None not in (places := partners(list(map(str, values)), list(map(str, errors)))):
@@ -103,7 +184,17 @@ def fit_drifts(time: Any, peaks: Any, peak_errs: Any = None, **options: Any) -> 
     for place, name in enumerate(progress_bar(values.columns, show=values.shape[1] > 1, unit="channels")):
         try:
             channels[str(name)] = fit_drift(
-                time, values.iloc[:, place], None if errors is None else errors.iloc[:, place], **options
+                time,
+                values.iloc[:, place],
+                None if errors is None else errors.iloc[:, place],
+                kind=kind,
+                group=group,
+                steps=steps,
+                covariate=covariate,
+                kernel=kernel,
+                find_steps=find_steps,
+                find_outliers=find_outliers,
+                timezone=timezone,
             )
         except ValueError as error:  # one dead channel should not cost the others
             failures[str(name)] = str(error)

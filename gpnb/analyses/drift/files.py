@@ -17,7 +17,23 @@ from gpnb.saved import Saved, read
 
 
 def load_drift(path: str | PathLike[str]) -> Drift:
-    """A drift written by its `save`."""
+    """Opens a drift that its `save` wrote. Nothing is fitted again.
+
+    Parameters
+    ----------
+    path
+        Of the .npz file.
+
+    Returns
+    -------
+    Drift
+
+    Examples
+    --------
+    >>> drift.save("drift.npz")
+    >>> gpnb.load_drift("drift.npz").reference == drift.reference
+    True
+    """
     return restore_drift(read(path, "drift"))
 
 

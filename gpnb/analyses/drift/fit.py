@@ -54,12 +54,47 @@ def fit_drift(
     find_outliers: bool = True,
     timezone: str | None = None,
 ) -> Drift:
-    """Fits a GP to the pointwise corrections: reference / peak, or for the `kind` "offset" reference − peak.
+    """Fits the correction for a detector's drift to repeated measurements of a source's peak.
 
-    `time` holds datetimes or Unix seconds. `group` labels sources or positions that share the drift but not the level.
-    `steps` are times of known jumps. `covariate` is a quantity that the drift follows linearly, such as a temperature:
-    one value per measurement, or a log of its own as the tuple (times, values). The `kernel` "auto" is the paper's
-    Matérn 3/2, unless the data clearly ask for a rougher one.
+    A GP is fitted to the pointwise corrections reference / peak, where the reference is the error-weighted mean peak.
+    A detector that reads low gets a correction above 1.
+
+    Parameters
+    ----------
+    time
+        Of each measurement: datetimes, text or Unix seconds. At least 8 must differ.
+    peak
+        The peak's position, in any unit. Rows with a missing value are left out.
+    peak_err
+        Its standard deviation: one per measurement, or one for all. Any scatter beyond it is fitted.
+    kind
+        "gain", or "offset" for pedestals: the correction is then reference − peak, and is added.
+    group
+        A label per measurement, for up to 50 sources or positions that share the drift but not the level.
+    steps
+        The times of known jumps.
+    covariate
+        A quantity that the drift follows linearly, such as a temperature: one value per measurement, or a log of its
+        own as the tuple (times, values).
+    kernel
+        "matern12", "matern32", "matern52" or "two_scales". "auto" is the Matérn 3/2 of Lamparth et al., unless the
+        data clearly ask for a rougher one.
+    find_steps, find_outliers
+        Whether to search for jumps, and for measurements to leave out. See `.steps` and `.outliers` of the result.
+    timezone
+        Of times that state no zone, such as "Europe/Paris"; also of those that you give the result. The default is UTC.
+
+    Returns
+    -------
+    Drift
+        Its `correction`, `apply` and `average` give the correction with its error.
+
+    Examples
+    --------
+    >>> table = gpnb.read_table("peaks.csv")
+    >>> drift = gpnb.fit_drift(table.times("time"), table.numbers("peak"), table.numbers("error"))
+    >>> drift.correction("2020-01-18 12:00").mean.round(3)
+    array([1.002])
     """
     if kind not in ("gain", "offset") or kernel not in ("auto", *KERNELS):
         raise ValueError(

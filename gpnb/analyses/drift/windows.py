@@ -14,9 +14,18 @@ from gpnb.io.times import datetimes
 
 @dataclass(frozen=True)
 class Window:
-    """A window, its mean correction, and the errors of a measurement that uses it.
+    """A window of time, and the errors of a measurement that takes its data evenly within it.
 
-    They are `relative` for a gain. For an offset, all three are in the unit of the peaks.
+    Attributes
+    ----------
+    start, stop
+        In UTC.
+    correction
+        The mean correction.
+    statistical, systematic, total
+        The errors from the amount of data, from the drift, and from both in quadrature.
+    relative
+        True for a gain, whose errors are relative. For an offset, they are in the unit of the peaks.
     """
 
     start: pd.Timestamp
@@ -28,7 +37,19 @@ class Window:
     relative: bool = True
 
     def summary(self) -> dict[str, Any]:
-        """The numbers to quote. `error` is the absolute one of `value`, the correction."""
+        """The numbers to quote.
+
+        Returns
+        -------
+        dict
+            The attributes, with the correction as "value", and its absolute "error".
+
+        Examples
+        --------
+        >>> numbers = drift.window("2020-01-15", "2020-01-23", 4e-5).summary()
+        >>> print(f"{numbers['value']:.3f}", numbers["error"] < 1e-4)
+        1.000 True
+        """
         error = self.systematic * (self.correction if self.relative else 1)
         numbers = {name: value for name, value in vars(self).items() if name != "correction"}
         return {"value": self.correction, "error": error} | numbers
@@ -36,7 +57,19 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """Matrices over the windows from `edges[i]` to `edges[j]` (Unix seconds), with NaN unless j > i."""
+    """The errors of all windows on a grid of times, from `Drift.windows`.
+
+    Attributes
+    ----------
+    best, whole
+        The `Window` with the lowest total error, and that of the whole span.
+    edges
+        The times of the grid, in Unix seconds.
+    correction, statistical, systematic, total
+        Matrices, whose entry [i, j] belongs to the window from `edges[i]` to `edges[j]`. It is NaN unless j > i.
+    relative
+        True for a gain, whose errors are relative. For an offset, they are in the unit of the peaks.
+    """
 
     edges: FloatArray
     correction: FloatArray
@@ -46,25 +79,46 @@ class Windows:
 
     @property
     def total(self) -> FloatArray:
+        """The statistical and the systematic error of each window, in quadrature."""
         return np.hypot(self.statistical, self.systematic)
 
     def between(self, first: int, last: int) -> Window:
+        """One window of the grid.
+
+        Parameters
+        ----------
+        first, last
+            The places in `edges` at which it starts and stops.
+
+        Returns
+        -------
+        Window
+
+        Examples
+        --------
+        >>> quarter = drift.windows(statistical_error=4e-5, steps=60).between(45, 60)
+        >>> print(f"{quarter.statistical:.1e}")
+        8.0e-05
+        """
         columns = self.correction, self.statistical, self.systematic, self.total
-        return Window(
-            *datetimes(self.edges[[first, last]].round()), *(float(c[first, last]) for c in columns), self.relative
-        )  # type: ignore[call-arg]
+        start, stop = datetimes(self.edges[[first, last]].round())
+        correction, statistical, systematic, total = (float(column[first, last]) for column in columns)
+        return Window(start, stop, correction, statistical, systematic, total, self.relative)
 
     @property
     def best_edges(self) -> tuple[int, int]:
+        """The places in `edges` at which the `best` window starts and stops."""
         first, last = np.unravel_index(np.nanargmin(self.total), self.total.shape)
         return int(first), int(last)
 
     @property
     def best(self) -> Window:
+        """The window with the lowest total error."""
         return self.between(*self.best_edges)
 
     @property
     def whole(self) -> Window:
+        """The window from the first measurement to the last."""
         return self.between(0, len(self.edges) - 1)
 
 
