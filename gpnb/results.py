@@ -33,7 +33,18 @@ def rounded(value: float | FloatArray, error: float | FloatArray) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
-    """A value with its standard deviation, or an array of each."""
+    """A value with its error. A function that is being optimised may return one.
+
+    Parameters
+    ----------
+    value, error
+        The error is a standard deviation. Both may be arrays.
+
+    Examples
+    --------
+    >>> gpnb.Estimate(0.997251, 0.00234)
+    0.9973 ± 0.0023
+    """
 
     value: Any
     error: Any

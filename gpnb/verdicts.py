@@ -103,11 +103,26 @@ class Verdict:
         return Verdict(self.findings + other.findings)
 
     def about(self, subject: str) -> "Verdict":
-        """The same findings with `subject` in front of each sentence, for when several verdicts are added up."""
+        """The same findings, marked as being about one thing, for when several verdicts are added up.
+
+        Parameters
+        ----------
+        subject
+            It is put in front of each sentence.
+
+        Returns
+        -------
+        Verdict
+
+        Examples
+        --------
+        >>> Verdict(notes=["It is short."]).about("Run 7").messages
+        ['Run 7: It is short.']
+        """
         return Verdict(replace(finding, sentence=f"{subject}: {finding}") for finding in self.findings)
 
     def as_json(self) -> list[dict[str, Any]]:
-        """The findings as plain entries, for a file."""
+        """Internal: the findings as plain entries, for a file."""
         return [asdict(finding) for finding in self.findings]
 
     @classmethod

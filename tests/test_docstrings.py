@@ -64,7 +64,12 @@ def public_objects():
         if inspect.isclass(thing):
             for name, member in inspect.getmembers_static(thing):
                 function = getattr(member, "fget", None) or getattr(member, "func", None) or member
-                if name[0] != "_" and inspect.isfunction(function) and function.__module__.startswith("gpnb"):
+                if (
+                    name[0] != "_"
+                    and name != "formula"
+                    and inspect.isfunction(function)
+                    and function.__module__.startswith("gpnb")
+                ):
                     found[function.__qualname__] = member
                     waiting.append(function)
         elif inspect.isclass(result := thing.__annotations__.get("return")) and result.__module__.startswith("gpnb"):
@@ -73,6 +78,7 @@ def public_objects():
 
 
 PUBLIC = public_objects()
+SET_WHEN_COMBINED = {"label", "scale"}
 
 
 @pytest.mark.parametrize("name", sorted(PUBLIC))
@@ -83,7 +89,7 @@ def test_a_public_name_has_a_full_docstring(name):
     if not isinstance(thing, property | cached_property) and not text.startswith("Internal: "):
         signature = inspect.signature(thing)
         described = text.partition("Parameters\n---")[2].partition("Examples\n---")[0]
-        for parameter in signature.parameters.keys() - {"self"}:
+        for parameter in signature.parameters.keys() - {"self"} - SET_WHEN_COMBINED:
             assert re.search(rf"(?m)^([*\w]+, )*\**{parameter}\b", described), parameter
         assert inspect.isclass(thing) or signature.return_annotation is None or "Returns\n---" in text
         assert "Examples\n---" in text

@@ -42,6 +42,11 @@ class Evaluation:
         """Whether it has a row in a study's history."""
         return self.status not in ("pending", "withdrawn")
 
+    def says_the_same_as(self, other: "Evaluation") -> bool:
+        """Internal: whether both have the same status, point and result."""
+        mine, theirs = (np.concatenate([entry.x, entry.values, entry.errors]) for entry in (self, other))
+        return self.status == other.status and np.array_equal(mine, theirs)
+
 
 #: Turns the successful evaluations into one row of residuals each, where the stored values are not the residuals.
 ToResiduals: TypeAlias = Callable[[list[Evaluation]], FloatArray]

@@ -98,8 +98,9 @@ class Optimizer:
         start = None if self._x0 is None else box.to_unit(self._x0)
         self.history = History(box, goal, (), start, residuals if callable(residuals) else None, constraints, corner)
         self._method = find_method(method, self.history)
-        #: The numbers of the evaluations that have a result, in the order in which those were told.
-        self._told: dict[int, None] = {}
+        #: For each step that can be taken back: the number of its evaluation, and what that was before.
+        self._steps: list[tuple[int, Evaluation]] = []
+        self._unfinished: list[int] = []
         self._journal = None
         if journal is not None:
             identity = {
@@ -117,13 +118,12 @@ class Optimizer:
         bounds = self.history.bounds
         for number, evaluation in journal.entries:
             self._enter_in_history(number, evaluation)
-        for number, evaluation in enumerate(self.history.evaluations):
+        for evaluation in self.history.evaluations:
             for name, value, (_, _, scale) in zip(bounds.names, evaluation.x, bounds.ranges, strict=True):
                 if scale == "log" and value <= 0 and evaluation.status in ("ok", "failed"):
                     self.close()
                     raise ValueError(f"{name} cannot have a log scale: {journal.path} has a reading at {value:g}.")
-            if evaluation.status == "pending" and not bounds.allows(evaluation.x).all():
-                self._enter_in_history(number, Evaluation(evaluation.x, "withdrawn"))
+        self._withdraw_what_is_out_of_bounds()
         self.history = replace(self.history, notes=tuple(journal.notes))
 
     @property
@@ -211,7 +211,7 @@ class Optimizer:
         self.finish(self.pending[distances.argmin()] if answers else len(self.history), point, y, error)
 
     def undo(self) -> None:
-        """Takes back the result that was told last, such as a mistyped one. `ask` then gives its point again.
+        """Takes back the last `tell`, `correct` or `strike`. After a `tell`, `ask` gives that point again.
 
         Examples
         --------
@@ -220,15 +220,19 @@ class Optimizer:
         >>> optimizer.ask()
         {'hv': 1025.0}
         """
-        if not self._told:
+        if not self._steps:
             raise ValueError("There is no result to take back.")
-        number = list(self._told)[-1]
-        last = self.history.evaluations[number]
-        if self.history.bounds.allows(last.x).all():
-            self._store(number, Evaluation(last.x, memo=last.memo, promised=last.promised))
+        number, before = self._steps[-1]
+        self._store(number, before)
+        if before.status == "pending":
             self._unfinished.insert(0, number)
-        else:  # it cannot be asked for again
-            self._store(number, replace(last, status="struck", message="Taken back."))
+        self._withdraw_what_is_out_of_bounds()
+
+    def _withdraw_what_is_out_of_bounds(self) -> None:
+        for number in self.pending:
+            if not self.history.bounds.allows(x := self.history.evaluations[number].x).all():
+                self._enter_in_history(number, Evaluation(x, "withdrawn"))
+                self._unfinished = [other for other in self._unfinished if other != number]
 
     def _number_of(self, row: int) -> int:
         numbers = [number for number, entry in enumerate(self.history.evaluations) if entry.is_finished]
@@ -330,10 +334,15 @@ class Optimizer:
         gap = [Evaluation(evaluation.x, "withdrawn")] * (number - len(evaluations))
         updated = (*evaluations[:number], *gap, evaluation, *evaluations[number + 1 :])
         self.history = replace(self.history, evaluations=updated)
-        if evaluation.status in ("ok", "failed"):
-            self._told.setdefault(number)  # a correction keeps its place
+        if self._steps and self._steps[-1][0] == number and evaluation.says_the_same_as(self._steps[-1][1]):
+            self._steps.pop()  # that step has been taken back
+        elif evaluation.is_finished:
+            before = evaluations[number] if number < len(evaluations) else Evaluation(evaluation.x)
+            self._steps.append(
+                (number, before if before.is_finished else replace(before, x=evaluation.x, status="pending"))
+            )
         else:
-            self._told.pop(number, None)
+            self._steps = [step for step in self._steps if step[0] != number]
 
     def close(self) -> None:
         """Lets go of the journal, so that another process can write to it. A `with` block does this at its end.

@@ -117,9 +117,11 @@ def _laplace_proposals(problem: Problem, space: SearchSpace, fit: Fit) -> list[_
 
 
 def _importance_weights(log_ratios: FloatArray) -> FloatArray:
-    """The largest few are levelled (Koblents & Míguez, 2015), or in many dimensions one draw would take it all."""
-    possible = np.sort(log_ratios[np.isfinite(log_ratios)])
-    return np.asarray(special.softmax(np.minimum(log_ratios, possible[-round(len(possible) ** 0.5)])))
+    """If a few draws would take it all, as in many dimensions, the largest are levelled (Koblents & Míguez, 2015)."""
+    weights, fewest = special.softmax(log_ratios), round(len(log_ratios) ** 0.5)
+    if 1 / np.sum(weights**2) < fewest:
+        weights = special.softmax(np.minimum(log_ratios, np.sort(log_ratios)[-fewest]))
+    return np.asarray(weights)
 
 
 def average(problem: Problem, fit: Fit) -> Mixture:
@@ -142,13 +144,14 @@ def average(problem: Problem, fit: Fit) -> Mixture:
         offsets = points - weights @ points
         proposals.append(_Proposal(weights @ points, offsets.T * weights @ offsets + 0.05 * proposals[0].covariance))
         points = np.vstack([points, proposals[-1].draw(draws, len(proposals))])
-    kept, weights = _thinned(weights, points[:, 0], min(draws, MAX_MEMBERS))
+    widening = np.where([role is Role.LENGTH for role in space.roles], -1, 1)
+    kept, weights = _thinned(weights, points @ widening, min(draws, MAX_MEMBERS))
     return Mixture(problem, tuple(map(space.values, points[kept])), weights)
 
 
-def _thinned(weights: FloatArray, first: FloatArray, count: int) -> tuple[np.ndarray, FloatArray]:
-    """Even steps through the weights, in the order of the `first` coordinate, keep the spread with few members."""
-    order = np.argsort(first)
+def _thinned(weights: FloatArray, widths: FloatArray, count: int) -> tuple[np.ndarray, FloatArray]:
+    """Even steps through the weights, in the rough order of the bands' `widths`, keep the spread with few members."""
+    order = np.argsort(widths)
     picks = order[np.searchsorted(np.cumsum(weights[order]), (np.arange(count) + 0.5) / count)]
     kept, repeats = np.unique(picks, return_counts=True)
     return kept, repeats / count

@@ -93,11 +93,12 @@ class GP(Model):
         >>> bool(post.predict(x).std.mean() > post.best.predict(x).std.mean())
         True
         """
-        best = self.best_fit(checked_data(x, y, yerr, ycov))
+        best = even = self.best_fit(checked_data(x, y, yerr, ycov))
         # Scatter and function are fitted in turn. The average allows even for a change that is only just possible.
         for _ in range(SCATTER_ROUNDS):
             scatter = _scatter_of(best)
             if scatter is None or scatter.probability < 0.5:
+                best = even
                 break
             best = self.best_fit(best.data, scatter)
         assert best.fit is not None

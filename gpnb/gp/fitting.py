@@ -1,6 +1,6 @@
 """The hyperparameter fitter: several starts on few points, then a few well-aimed steps on all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -62,23 +62,15 @@ def log_posterior(problem: Problem, space: SearchSpace, u: FloatArray) -> float:
     return solve(problem, space.values(u)).log_likelihood + space.log_prior(u)[0]
 
 
-def climb(
-    problem: Problem,
-    space: SearchSpace,
+def ascend(
+    value_and_gradient: Callable[[FloatArray], tuple[float, FloatArray]],
     start: FloatArray,
-    steps: int = 200,
-    tolerance: float = 1e-7,
+    limits: tuple[FloatArray, FloatArray],
+    steps: int,
+    tolerance: float,
     known: Sequence[Optimum] = (),
 ) -> Optimum:
-    """The optimum uphill from `start`, by L-BFGS-B. A climb that comes close to a `known` optimum ends there."""
-    if not len(space):
-        return Optimum(start, log_posterior(problem, space, start), True)
-
-    def value_and_gradient(u: FloatArray) -> tuple[float, FloatArray]:
-        solver = solve(problem, space.values(u))
-        log_prior, prior_gradient, _ = space.log_prior(u)
-        return solver.log_likelihood + log_prior, solver.gradient(space, u) + prior_gradient
-
+    """The optimum uphill from `start`, by L-BFGS-B. An ascent that comes close to a `known` optimum ends there."""
     # Measured from the start, since the units of y shift log L. Scaled, since the first step is the gradient itself,
     # and would land in a corner where the likelihood is flat.
     base, first_gradient = value_and_gradient(start)
@@ -99,11 +91,31 @@ def climb(
             raise StopIteration
 
     options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 0, "gtol": 1e-10, "maxls": 8, "maxcor": 20}
-    bounds = Bounds(space.lower, space.upper)
+    bounds = Bounds(*limits)
     found = minimize(
         objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=stop_when_flat
     )
     return above(found) or Optimum(found.x, base - found.fun * scale, found.status != 1)
+
+
+def climb(
+    problem: Problem,
+    space: SearchSpace,
+    start: FloatArray,
+    steps: int = 200,
+    tolerance: float = 1e-7,
+    known: Sequence[Optimum] = (),
+) -> Optimum:
+    """`ascend`, on the log posterior of a problem."""
+    if not len(space):
+        return Optimum(start, log_posterior(problem, space, start), True)
+
+    def value_and_gradient(u: FloatArray) -> tuple[float, FloatArray]:
+        solver = solve(problem, space.values(u))
+        log_prior, prior_gradient, _ = space.log_prior(u)
+        return solver.log_likelihood + log_prior, solver.gradient(space, u) + prior_gradient
+
+    return ascend(value_and_gradient, start, (space.lower, space.upper), steps, tolerance, known)
 
 
 def _newton_step(
@@ -208,7 +220,7 @@ def fit(problem: Problem, space: SearchSpace) -> tuple[Fit, ExactSolver]:
     """Finds the modes of the marginal likelihood (Eq. 7), times any priors."""
     kind = solver_type(problem)
     count = len(problem.data)
-    size = int(np.clip(count // 3, kind.quick_size // 2, kind.quick_size))
+    size = int(np.clip(max(count // 3, 16 * len(space)), kind.quick_size // 2, kind.quick_size))
     if not len(space):
         optima = [climb(problem, space, np.empty(0))]
         return Fit(space, tuple(optima)), solve(problem, space.values(optima[0].u))

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import lazy_loader
+import gpytorch
 import torch
 from torch import Tensor
 
 from gpnb.gp.kernel import Leaf, Pairs, hyperparameter
 from gpnb.gp.parameters import Fixed, Role, Setting, plain
-
-gpytorch = lazy_loader.load("gpytorch")  # it takes a second, and most models do without
 
 _ROLES = {"lengthscale": Role.LENGTH, "period_length": Role.PERIOD, "outputscale": Role.VARIANCE}
 
@@ -28,9 +26,25 @@ def _exact_distance(a: Tensor, b: Tensor, diag: bool = False, square_dist: bool 
 
 @dataclass(frozen=True)
 class FromGPyTorch(Leaf):
-    """Wraps a copy of a GPyTorch kernel, whose present values are the given ones.
+    """Any kernel of GPyTorch, as one of gpnb.
 
-    A kernel without a `ScaleKernel` gets an `amplitude`, which starts at 1. Priors on its parameters are not used.
+    Parameters
+    ----------
+    module
+        It is copied. Its present values are the given ones, and priors on them are not used.
+    amplitude
+        A kernel without a `ScaleKernel` gets one, which starts at 1.
+    name
+        Prefixes its hyperparameters in a sum or a product.
+    inputs
+        The columns of x that it sees. Left out, it sees all.
+
+    Examples
+    --------
+    >>> import gpytorch
+    >>> kernel = gpnb.FromGPyTorch(gpytorch.kernels.RQKernel())
+    >>> sorted(gpnb.GP(kernel).fit(x, y).params)
+    ['alpha', 'amplitude', 'lengthscale', 'noise']
     """
 
     module: Any

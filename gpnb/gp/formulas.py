@@ -16,7 +16,26 @@ from gpnb.gp.parameters import Role, Setting
 
 @dataclass(frozen=True)
 class RBF(Leaf):
-    """exp(−r²/2), with r the distance in length scales (Eq. 10): infinitely smooth functions."""
+    """exp(−r²/2), with r the distance in length scales (Eq. 10): infinitely smooth functions.
+
+    Each hyperparameter is a number, `Fixed`, a `LogNormal`, or left out to be fitted.
+
+    Parameters
+    ----------
+    lengthscale
+        The distance over which the function changes: one number, or one for each input.
+    amplitude
+        The standard deviation of the function.
+    name
+        Prefixes its hyperparameters in a sum or a product.
+    inputs
+        The columns of x that it sees. Left out, it sees all.
+
+    Examples
+    --------
+    >>> gpnb.RBF(lengthscale=2.0, amplitude=1.0)([0], [2]).round(3)
+    array([[0.607]])
+    """
 
     lengthscale: Setting = hyperparameter(Role.LENGTH)
     amplitude: Setting = hyperparameter(Role.AMPLITUDE)
@@ -27,7 +46,28 @@ class RBF(Leaf):
 
 @dataclass(frozen=True)
 class Matern(Leaf):
-    """Functions with no, one or two derivatives, for `nu` = 0.5 (Ornstein–Uhlenbeck), 1.5 or 2.5 (Eq. 11)."""
+    """Functions that are only so smooth (Eq. 11). With one input, it takes millions of points.
+
+    Each hyperparameter is a number, `Fixed`, a `LogNormal`, or left out to be fitted.
+
+    Parameters
+    ----------
+    nu
+        0.5 (Ornstein–Uhlenbeck), 1.5 or 2.5, for functions with no, one or two derivatives.
+    lengthscale
+        The distance over which the function changes: one number, or one for each input.
+    amplitude
+        The standard deviation of the function.
+    name
+        Prefixes its hyperparameters in a sum or a product.
+    inputs
+        The columns of x that it sees. Left out, it sees all.
+
+    Examples
+    --------
+    >>> gpnb.Matern(0.5, lengthscale=2.0, amplitude=1.0)([0], [2]).round(3)
+    array([[0.368]])
+    """
 
     nu: float = 2.5
     lengthscale: Setting = hyperparameter(Role.LENGTH)
@@ -48,7 +88,28 @@ class Matern(Leaf):
 
 @dataclass(frozen=True)
 class Periodic(Leaf):
-    """exp(−2 sin²(π d / period) / lengthscale²), as in the talk. The length scale is a pure number."""
+    """exp(−2 sin²(π d / period) / lengthscale²), as in the talk: functions that repeat exactly.
+
+    Each hyperparameter is a number, `Fixed`, a `LogNormal`, or left out to be fitted.
+
+    Parameters
+    ----------
+    period
+        In the units of x.
+    lengthscale
+        A pure number. The smaller, the more detail lies within a period.
+    amplitude
+        The standard deviation of the function.
+    name
+        Prefixes its hyperparameters in a sum or a product.
+    inputs
+        The columns of x that it sees. Left out, it sees all.
+
+    Examples
+    --------
+    >>> gpnb.Periodic(period=24.0, lengthscale=1.0, amplitude=1.0)([0], [48]).round(3)
+    array([[1.]])
+    """
 
     period: Setting = hyperparameter(Role.PERIOD)
     lengthscale: Setting = hyperparameter(Role.RATIO)
@@ -61,7 +122,26 @@ class Periodic(Leaf):
 
 @dataclass(frozen=True)
 class Linear(Leaf):
-    """slope² (x − origin)(x′ − origin): straight lines that meet the mean at `origin`, with slopes of that spread."""
+    """slope² (x − origin)(x′ − origin): straight lines.
+
+    Each hyperparameter is a number, `Fixed`, a `LogNormal`, or left out to be fitted.
+
+    Parameters
+    ----------
+    slope
+        The standard deviation of their slopes.
+    origin
+        Where they meet the mean.
+    name
+        Prefixes its hyperparameters in a sum or a product.
+    inputs
+        The columns of x that it sees. Left out, it sees all.
+
+    Examples
+    --------
+    >>> gpnb.Linear(slope=2.0, origin=1)([2], [4])
+    array([[12.]])
+    """
 
     slope: Setting = hyperparameter(Role.SLOPE)
     origin: Any = 0.0
@@ -75,7 +155,27 @@ class Linear(Leaf):
 class NeuralNetwork(Leaf):
     """The talk's infinitely wide layer of units erf(u₀ + u·(x − origin)).
 
-    The weights u have the spread 1 / `lengthscale`, and u₀ has the spread `bias`.
+    Each hyperparameter is a number, `Fixed`, a `LogNormal`, or left out to be fitted.
+
+    Parameters
+    ----------
+    lengthscale
+        One over the spread of the weights u.
+    bias
+        The spread of u₀.
+    amplitude
+        The standard deviation of the function.
+    origin
+        It must lie near the data.
+    name
+        Prefixes its hyperparameters in a sum or a product.
+    inputs
+        The columns of x that it sees. Left out, it sees all.
+
+    Examples
+    --------
+    >>> gpnb.NeuralNetwork(lengthscale=1.0, bias=1.0, amplitude=1.0)([0]).round(3)
+    array([[0.465]])
     """
 
     lengthscale: Setting = hyperparameter(Role.LENGTH)
@@ -96,8 +196,27 @@ class NeuralNetwork(Leaf):
 class VaryingLengthscale(Leaf):
     """The talk's kernel for falling spectra, of one input.
 
-    From `origin` on, the length scale is `lengthscale` + `growth`·(x − origin), and the variance falls by a factor e
-    over each `decay`. Below it, both are constant. `decay=Fixed(np.inf)` keeps the amplitude constant.
+    Each hyperparameter is a number, `Fixed`, a `LogNormal`, or left out to be fitted.
+
+    Parameters
+    ----------
+    lengthscale, growth
+        The length scale is lengthscale + growth·(x − origin).
+    decay
+        The variance falls by a factor e over this distance. `Fixed(np.inf)` keeps it constant.
+    amplitude
+        The standard deviation of the function at the origin.
+    origin
+        Below it, the length scale and the variance are constant.
+    name
+        Prefixes its hyperparameters in a sum or a product.
+    inputs
+        The columns of x that it sees. Left out, it sees all.
+
+    Examples
+    --------
+    >>> gpnb.VaryingLengthscale(1.0, growth=0.1, decay=5.0, amplitude=1.0)([5]).round(3)
+    array([[0.368]])
     """
 
     lengthscale: Setting = hyperparameter(Role.LENGTH)

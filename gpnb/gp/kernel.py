@@ -46,7 +46,7 @@ class Pairs:
     def squared_distance(self, lengthscale: Tensor) -> Tensor:
         if not self.nearby:
             return over_inputs(self.difference().square(), lengthscale**-2)
-        a, b = ((x - self.a[0].detach()) / lengthscale for x in (self.a, self.b))
+        a, b = ((x - self.a.detach().mean(0)) / lengthscale for x in (self.a, self.b))
         # a² − 2ab + b² as a single matrix product.
         left = torch.column_stack([-2 * a, a.square().sum(1), torch.ones_like(a[:, 0])])
         return left.to(self.dtype) @ torch.column_stack([b, torch.ones_like(b[:, 0]), b.square().sum(1)]).T.to(
@@ -65,20 +65,24 @@ class Kernel(ABC):
     """A frozen description of a covariance function. Combine kernels with `+` and `*`."""
 
     @abstractmethod
-    def evaluate(self, values: Mapping[str, Tensor], pairs: Pairs) -> Tensor: ...
+    def evaluate(self, values: Mapping[str, Tensor], pairs: Pairs) -> Tensor:
+        """Internal: the covariance of `pairs` of points, as a tensor that gradients pass through."""
 
     @abstractmethod
-    def leaves(self) -> Iterator["Leaf"]: ...
+    def leaves(self) -> Iterator["Leaf"]:
+        """Internal: the kernels with one formula that this one is made of."""
 
     @abstractmethod
-    def map_leaves(self, change: Callable[["Leaf"], "Leaf"]) -> "Kernel": ...
+    def map_leaves(self, change: Callable[["Leaf"], "Leaf"]) -> "Kernel":
+        """Internal: the same combination, of changed leaves."""
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
+        """The hyperparameters of all its parts."""
         return tuple(parameter for leaf in self.leaves() for parameter in leaf.own_parameters.values())
 
     def check_inputs(self, count: int) -> None:
-        """Refuses per-input settings that do not match x, which would otherwise broadcast."""
+        """Internal: refuses per-input settings that do not match x, which would otherwise broadcast."""
         for leaf in self.leaves():
             if leaf.inputs is not None and max(leaf.inputs) >= count:
                 raise ValueError(f"The kernel asks for input {max(leaf.inputs)}, but x has {count} column(s).")
@@ -91,6 +95,7 @@ class Kernel(ABC):
                     raise ValueError(f"{name} has {np.size(value)} values for {used} input(s).")  # type: ignore[arg-type]
 
     def matrix(self, values: Values, a: FloatArray, b: FloatArray) -> FloatArray:
+        """Internal: K(a, b) at these values of the hyperparameters."""
         return self.evaluate(CPU.tensors(values), Pairs(CPU.tensor(a), CPU.tensor(b))).numpy()
 
     def __call__(self, x: ArrayLike, other: ArrayLike | None = None) -> FloatArray:
@@ -199,9 +204,22 @@ class Product(Combination):
 
 @dataclass(frozen=True)
 class Mirror(Kernel):
-    """`kernel` for functions that are even about `origin`: k(x, x′) + k(−x, x′) if k is stationary.
+    """A kernel for functions that are even: k(x, x′) + k(−x, x′), if k is stationary.
 
-    `inputs` picks the columns of x that are reflected, all at once; left out, that is every column.
+    Parameters
+    ----------
+    kernel
+        Any kernel.
+    origin
+        The place of the mirror.
+    inputs
+        The columns of x that are reflected, all at once. Left out, that is every column.
+
+    Examples
+    --------
+    >>> even = gpnb.GP(gpnb.Mirror(gpnb.RBF(1.0, 1.0), origin=5)).sample([4, 6], rng=0)
+    >>> bool(np.isclose(even[0, 0], even[0, 1]))
+    True
     """
 
     kernel: Kernel

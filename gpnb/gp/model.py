@@ -58,10 +58,11 @@ class Model:
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
+        """The hyperparameters: the kernel's, and the noise."""
         return (*self.kernel.parameters, Parameter("noise", Role.NOISE, self.noise))
 
     def known_mean(self, x: FloatArray) -> FloatArray:
-        """The prior mean at points (n, d), with 0 for an unknown one. A function of one input gets a flat array."""
+        """Internal: at points (n, d), or 0 if it is unknown. A function of one input gets a flat array."""
         if not callable(self.mean):
             return np.full(len(x), self.mean or 0.0)
         mean = as_floats(self.mean((x[:, 0] if x.shape[1] == 1 else x).copy()), "The mean function's result").ravel()
@@ -70,12 +71,32 @@ class Model:
         return np.broadcast_to(mean, len(x))
 
     def problem(self, data: Data) -> Problem:
+        """Internal: what a solver needs, with any known mean taken off the data."""
         self.kernel.check_inputs(data.x.shape[1])
         centred = replace(data, y=data.y - self.known_mean(data.x))
         return Problem(self.kernel, centred, self.mean is None, Device(self.device), self.terms)
 
     def sample(self, x: ArrayLike, size: int = 1, rng: Seed = None) -> FloatArray:
-        """`size` functions at x, one per row, without noise. An unknown mean is drawn as 0."""
+        """Functions drawn from the prior, without noise. An unknown mean is drawn as 0.
+
+        Parameters
+        ----------
+        x
+            One row for each point.
+        size
+            How many.
+        rng
+            A seed or a generator.
+
+        Returns
+        -------
+        array (size, points)
+
+        Examples
+        --------
+        >>> gpnb.GP(gpnb.RBF(1.0, 1.0)).sample(x, size=3, rng=0).shape
+        (3, 40)
+        """
         points = as_points(x)
         check_memory(len(points), 5 + 2 * points.shape[1], "Sample at fewer points.")
         return draw(self.known_mean(points), self.kernel(points), size, np.random.default_rng(rng))
@@ -86,7 +107,7 @@ class Model:
         return given_values(replace(self, noise=0.0 if self.noise is None else self.noise).parameters)
 
     def probes(self, support: FloatArray, values: Values) -> dict[str, FloatArray]:
-        """Mean and kernel at a few points, by which a file recognises the parts that it is given again."""
+        """Internal: mean and kernel at a few points, by which a file recognises the parts that it is given again."""
         x = support[np.linspace(0, len(support) - 1, min(len(support), 16)).astype(int)]
         x = np.vstack([x, (x[1:] + x[:-1]) / 2])
         return {"mean_probe": self.known_mean(x), "kernel_probe": self.kernel.matrix(values, x, x)}

@@ -18,6 +18,7 @@ from gpnb.gp import fitting
 from gpnb.gp.checks import check_data
 from gpnb.gp.data import Data, as_points, checked_data, column_names, in_order
 from gpnb.gp.descriptions import arrays_of, describe, rebuild
+from gpnb.gp.device import Device
 from gpnb.gp.exact import GP
 from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Kernel, Leaf, Pairs, Product
@@ -64,13 +65,13 @@ def _without_size(kernel: Kernel) -> Kernel:
     return kernel.map_leaves(lambda leaf: replace(leaf, **held) if leaf is first else leaf)
 
 
-def _problem(kernel: Kernel, data: Data, outputs: int, rank: int) -> Problem:
+def _problem(kernel: Kernel, data: Data, outputs: int, rank: int, device: str) -> Problem:
     """The last column of x is the output's number. Each output has an unknown mean."""
     inputs = tuple(range(data.x.shape[1] - 1))
     shape = _without_size(kernel).map_leaves(lambda leaf: replace(leaf, inputs=leaf.inputs or inputs))
     coupled = Product((shape, _Coupling(outputs, rank, inputs=[len(inputs)])))
     means = {f"mean {output}": partial(_is_output, output) for output in range(outputs)}
-    return Problem(coupled, data, False, terms=means)
+    return Problem(coupled, data, False, Device(device), terms=means)
 
 
 def _is_output(output: int, x: FloatArray) -> FloatArray:
@@ -97,17 +98,56 @@ class JointPosterior(Result, Saveable):
         return np.column_stack([points, np.full(len(points), number)]), self.scaling[:, number]
 
     def predict(self, x: ArrayLike, output: Any) -> Prediction:
+        """One output and its band, at the best-fit hyperparameters.
+
+        Parameters
+        ----------
+        x
+            One row for each point. A flat array is points of one input; a DataFrame is matched by its column names.
+        output
+            The label of one output.
+
+        Returns
+        -------
+        Prediction
+
+        Examples
+        --------
+        >>> joint = gpnb.MultiOutputGP().fit(x, y * np.tile([1, -2], 20), output=["a", "b"] * 20)
+        >>> joint.predict([1.5], "b").mean.round()
+        array([-2.])
+        """
         points, (centre, size, noise) = self._points(x, output)
         mean, variance = self.solver.predict(points)
         observed = size**2 * (variance + self.solver.values["noise"] ** 2) + noise**2
         return Prediction(centre + size * mean, size * np.sqrt(variance), np.sqrt(observed))
 
     def covariance(self, x: ArrayLike, output: Any) -> FloatArray:
+        """The posterior covariance of one output between all points x.
+
+        Parameters
+        ----------
+        x
+            One row for each point. A flat array is points of one input; a DataFrame is matched by its column names.
+        output
+            The label of one output.
+
+        Returns
+        -------
+        array (points, points)
+
+        Examples
+        --------
+        >>> joint = gpnb.MultiOutputGP().fit(x, y * np.tile([1, -2], 20), output=["a", "b"] * 20)
+        >>> joint.covariance([1, 2, 3], "a").shape
+        (3, 3)
+        """
         points, (_, size, _) = self._points(x, output)
         return np.asarray(size**2 * self.solver.weighted_sums(points, None)[1])
 
     @property
     def correlations(self) -> pd.DataFrame:
+        """Between the outputs, as a table by their labels."""
         loadings = self.solver.values["loadings"].reshape(len(self.outputs), -1)
         matrix = loadings @ loadings.T + np.diag(self.solver.values["own"] ** 2)
         return pd.DataFrame(
@@ -116,6 +156,7 @@ class JointPosterior(Result, Saveable):
 
     @cached_property
     def pulls(self) -> FloatArray:
+        """Leave-one-out pulls: standard normal if the model is right."""
         return read_only(self.solver.pulls())
 
     def _findings(self) -> Iterator[Finding]:
@@ -141,23 +182,57 @@ def restore_outputs(file: Saved, supplied: Supplied) -> JointPosterior:
     saved, arrays = file.description, file.arrays
     kernel, outputs, values = rebuild(saved["kernel"], supplied.kernels), saved["outputs"], arrays_of(saved["values"])
     data = Data(arrays["x"], arrays["y"], arrays["errors"], saved["dropped"])
-    solver = fitting.solve(_problem(kernel, data, len(outputs), len(values["loadings"]) // len(outputs)), values)
+    solver = fitting.solve(
+        _problem(kernel, data, len(outputs), len(values["loadings"]) // len(outputs), supplied.device), values
+    )
     return JointPosterior(kernel, outputs, arrays["scaling"], solver, tuple(saved["input_names"]))
 
 
 @dataclass(frozen=True)
 class MultiOutputGP:
-    """Outputs that share `rank` patterns; left out, as many as the data show, up to 5.
+    """Outputs that move together. Each has its own points, errors, mean and size.
 
-    Each output has its own points, errors, mean and size, so `kernel` needs no amplitude.
+    Parameters
+    ----------
+    kernel
+        Shared by all outputs. It needs no amplitude.
+    rank
+        The number of patterns that they share. Left out, as many as the data show, up to 5.
+    device
+        Where torch computes, such as "cuda".
+
+    Examples
+    --------
+    >>> joint = gpnb.MultiOutputGP().fit(x, y * np.tile([1, -2], 20), output=["a", "b"] * 20)
+    >>> bool(joint.correlations.loc["a", "b"] < -0.7)
+    True
     """
 
     kernel: Kernel = field(default_factory=lambda: Matern(nu=1.5))
     _: KW_ONLY
     rank: int | None = None
+    device: str = "cpu"
 
     def fit(self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, *, output: ArrayLike) -> JointPosterior:
-        """One row per measurement. `output` holds the label of each."""
+        """Fits all outputs at once.
+
+        Parameters
+        ----------
+        x, y, yerr
+            One row for each measurement, as for `GP.fit`.
+        output
+            The label of each row's output.
+
+        Returns
+        -------
+        JointPosterior
+
+        Examples
+        --------
+        >>> joint = gpnb.MultiOutputGP().fit(x, y * np.tile([1, -2], 20), output=["a", "b"] * 20)
+        >>> joint.outputs
+        ['a', 'b']
+        """
         numbers, labels = pd.factorize(pd.Series(output), sort=True)
         points = as_points(x, missing_ok=True)
         if len(numbers) != len(points) or not 2 <= len(labels) <= MAX_OUTPUTS or (self.rank or 1) < 1:
@@ -167,7 +242,9 @@ class MultiOutputGP:
         ranks = [min(self.rank, len(labels) - 1)] if self.rank else range(1, min(len(labels), 6))
         if (counts := np.bincount(owner, minlength=len(labels))).min() < 5:
             raise ValueError(f"The output {labels[counts.argmin()]!r} has fewer than 5 points.")
-        fitting.solver_type(_problem(self.kernel, data, len(labels), 1))  # refuses what would not fit in memory
+        fitting.solver_type(
+            _problem(self.kernel, data, len(labels), 1, self.device)
+        )  # refuses what would not fit in memory
 
         # Each output alone gives its scatter, and together they give a start.
         groups = pd.Series(data.y).groupby(owner)
@@ -188,18 +265,19 @@ class MultiOutputGP:
         fixed = {p.name: p.given for p in held[0].prior.parameters if p.fixed and p.given is not None}
         starts = [{**fit.solver.values, **common, **fixed} for fit in alone[:8] + held]
         start = max(
-            starts, key=lambda v: fitting.solve(_problem(self.kernel, sample, len(labels), 1), v).log_likelihood
+            starts,
+            key=lambda v: fitting.solve(_problem(self.kernel, sample, len(labels), 1, self.device), v).log_likelihood,
         )
 
         best: tuple[float, int, Values] = -np.inf, ranks[0], start
         for rank in ranks:
-            problem = _problem(self.kernel, sample, len(labels), rank)
+            problem = _problem(self.kernel, sample, len(labels), rank, self.device)
             start = {**best[2], "loadings": loadings[:, -rank:].ravel()}
             log_posterior, values = _fitted(problem, start, np.linalg.norm(loadings, axis=1) / 0.9)
             if (merit := log_posterior - PRICE * rank * len(labels)) < best[0]:
                 break
             best = merit, rank, values
-        solver = fitting.solve(_problem(self.kernel, data, len(labels), best[1]), best[2])
+        solver = fitting.solve(_problem(self.kernel, data, len(labels), best[1], self.device), best[2])
         return JointPosterior(self.kernel, labels.tolist(), scaling, solver, column_names(x))
 
 

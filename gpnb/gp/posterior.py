@@ -17,6 +17,7 @@ from gpnb.gp.checks import check_data, check_fit, check_length_scales
 from gpnb.gp.data import Data, as_points, in_order
 from gpnb.gp.dense import DenseSolver
 from gpnb.gp.descriptions import describe
+from gpnb.gp.export import exact_module
 from gpnb.gp.fitting import Fit
 from gpnb.gp.memory import check_memory
 from gpnb.gp.model import Model
@@ -60,11 +61,41 @@ class Predictive(ABC):
         """Mean and covariance of the sums `weights @ f(x)`, for weights of shape (sums, points)."""
 
     def covariance(self, x: ArrayLike) -> FloatArray:
-        """The posterior covariance of the function between all points x (Eq. 6)."""
+        """The posterior covariance of the function between all points x (Eq. 6).
+
+        Parameters
+        ----------
+        x
+            One row for each point. A flat array is points of one input; a DataFrame is matched by its column names.
+
+        Returns
+        -------
+        array (points, points)
+
+        Examples
+        --------
+        >>> post.covariance([1.0, 1.1, 9.0]).shape
+        (3, 3)
+        """
         return self.weighted_sums(x, None)[1]
 
     def integrate(self, lo: ArrayLike, hi: ArrayLike) -> Estimate:
-        """The integral of the function from `lo` to `hi`. With several inputs, these are the corners of a box."""
+        """The integral of the function, with an error that allows for all correlations.
+
+        Parameters
+        ----------
+        lo, hi
+            The limits. With several inputs, the corners of a box.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> round(post.integrate(0, np.pi).value)
+        2
+        """
         x = self.support
         low, high = (np.atleast_1d(as_floats(limit, "A limit")) for limit in (lo, hi))
         if not low.shape == high.shape == x.shape[1:] or not np.isfinite([low, high]).all():
@@ -91,6 +122,7 @@ class Conditioned(Predictive, Result, Saveable):
 
     @property
     def params(self) -> Mapping[str, Hyperparameter]:
+        """The hyperparameters by name, each with a `value` and an `error`."""
         values = self.solver.values
         return MappingProxyType(
             {
@@ -112,12 +144,48 @@ class Conditioned(Predictive, Result, Saveable):
         return as_points(in_order(x, self.input_names), self.support.shape[1])
 
     def predict(self, x: ArrayLike) -> Prediction:
+        """The function and its band.
+
+        Parameters
+        ----------
+        x
+            One row for each point. A flat array is points of one input; a DataFrame is matched by its column names.
+
+        Returns
+        -------
+        Prediction
+            `mean`, `std` for the function, and `std_observed` for a new measurement.
+
+        Examples
+        --------
+        >>> post.predict([1.5, 4.7]).mean.round()
+        array([ 1., -1.])
+        """
         points = self._points(x)
         mean, variance = self._predictor.predict(points)
         observed = variance + self._predictor.noise_variance(points)
         return Prediction(mean + self.prior.known_mean(points), np.sqrt(variance), np.sqrt(observed))
 
     def weighted_sums(self, x: ArrayLike, weights: ArrayLike | None) -> tuple[FloatArray, FloatArray]:
+        """Sums of the function's values, such as averages over a beam profile.
+
+        Parameters
+        ----------
+        x
+            One row for each point. A flat array is points of one input; a DataFrame is matched by its column names.
+        weights
+            One row for each sum, and one column for each point. None stands for the values themselves.
+
+        Returns
+        -------
+        means, covariance
+
+        Examples
+        --------
+        >>> means, covariance = post.weighted_sums([1.5, 4.7], [[1, 1], [1, -1]])
+        >>> means.round() + 0
+        array([0., 2.])
+        """
         points = self._points(x)
         known = self.prior.known_mean(points)
         if weights is None:
@@ -131,7 +199,26 @@ class Conditioned(Predictive, Result, Saveable):
         return mean + known, covariance
 
     def sample(self, x: ArrayLike, size: int = 1, rng: Seed = None) -> FloatArray:
-        """`size` posterior functions at x, one per row, without noise."""
+        """Functions drawn from the posterior, without noise.
+
+        Parameters
+        ----------
+        x
+            One row for each point. A flat array is points of one input; a DataFrame is matched by its column names.
+        size
+            How many.
+        rng
+            A seed or a generator.
+
+        Returns
+        -------
+        array (size, points)
+
+        Examples
+        --------
+        >>> post.sample(x, size=5, rng=0).shape
+        (5, 40)
+        """
         points = self._points(x)
         return self._predictor.sample(points, size, np.random.default_rng(rng)) + self.prior.known_mean(points)
 
@@ -193,7 +280,23 @@ class Posterior(Conditioned):
         return self._errors[self.fit.space.places[name]]
 
     def profile(self, name: str) -> uncertainty.Profile:
-        """The profile likelihood of a fitted hyperparameter, for when a symmetric error says too little."""
+        """The profile likelihood of a fitted hyperparameter, for when a symmetric error says too little.
+
+        Parameters
+        ----------
+        name
+            As in `params`.
+
+        Returns
+        -------
+        Profile
+
+        Examples
+        --------
+        >>> low, high = post.profile("lengthscale").interval()
+        >>> low < post.params["lengthscale"].value < high
+        True
+        """
         if self.fit is None:
             raise ValueError("A profile needs a fit; these hyperparameters were given.")
         return uncertainty.profile(self.solver.problem, self.prior.parameters, self.fit, name)
@@ -208,6 +311,25 @@ class Posterior(Conditioned):
             yield from check_fit(self.fit, self.data.variances, is_averaged=bool(self.mixture))
         yield from check_length_scales(self.solver, self.prior.parameters)
         yield from check_data(self.solver, self.pulls)
+
+    def to_gpytorch(self) -> tuple[Any, Any]:
+        """The model at the best-fit hyperparameters, as modules of GPyTorch in float64.
+
+        Returns
+        -------
+        model, likelihood
+            An `ExactGP` in evaluation mode, and its likelihood: a `FixedNoiseGaussianLikelihood` if the points have
+            errors of their own or the scatter changes.
+
+        Examples
+        --------
+        >>> import torch
+        >>> model, likelihood = post.to_gpytorch()
+        >>> theirs = model(torch.tensor([[2.5]], dtype=torch.float64)).mean.item()
+        >>> bool(np.isclose(theirs, post.best.predict([2.5]).mean[0]))
+        True
+        """
+        return exact_module(self.prior, self.solver, self.data.y)
 
     def describe_fit(self) -> dict[str, Any]:
         """Internal: all that was fitted, for a file."""

@@ -17,7 +17,7 @@ KNOTS = 12
 #: The standard deviations that the curves may have, each with its prior probability. The first is as good as flat.
 SIZES = {1e-3: 0.7, 0.25: 0.1, 0.5: 0.1, 1.0: 0.06, 2.0: 0.04}
 #: The residuals are taken to follow Student's t, so that a lone outlier does not pass for a noisy region.
-DEGREES = 8.0
+DEGREES = 4.0
 MAX_ROWS = 20_000
 
 

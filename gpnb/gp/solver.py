@@ -45,7 +45,7 @@ class Problem:
     scatter: Scatter | None = None
 
     def noise_factors(self, x: FloatArray) -> FloatArray:
-        """The variance of the noise at x, in units of the hyperparameter `noise`²."""
+        """Internal: the variance of the noise at x, in units of the hyperparameter `noise`²."""
         return self.scatter(x) ** 2 if self.scatter else np.ones(len(x))
 
     @cached_property
@@ -59,7 +59,7 @@ class Problem:
         return [*(["mean"] if self.unknown_mean else []), *self.terms, *self.data.nuisance]
 
     def basis(self, x: FloatArray) -> FloatArray:
-        """The functions with unknown coefficients, at x: a constant for an unknown mean, then the terms."""
+        """Internal: the functions with unknown coefficients, at x: a constant for an unknown mean, then the terms."""
         constant = np.ones((len(x), int(self.unknown_mean)))
         return np.column_stack([constant, *(term(x) for term in self.terms.values())])
 

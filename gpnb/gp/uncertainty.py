@@ -38,7 +38,24 @@ class Profile:
     log_likelihood: FloatArray
 
     def interval(self, sigmas: float = 1.0) -> tuple[float, float]:
-        """The span of all values within sigmas²/2 of the best log L. An open end is 0 or infinity."""
+        """The span of all values that the data allow.
+
+        Parameters
+        ----------
+        sigmas
+            The values lie within sigmas²/2 of the best log L.
+
+        Returns
+        -------
+        low, high
+            An open end is 0 or infinity.
+
+        Examples
+        --------
+        >>> low, high = post.profile("noise").interval(sigmas=3)
+        >>> low < 0.1 < high
+        True
+        """
         depth = np.sqrt(2 * (self.log_likelihood.max() - self.log_likelihood))
         fine = np.interp(np.arange(0, len(depth) - 0.999, 0.01), np.arange(len(depth)), np.log(self.values))
         inside = np.flatnonzero(PchipInterpolator(np.log(self.values), depth**2)(fine) <= sigmas**2)

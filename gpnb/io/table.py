@@ -43,10 +43,14 @@ def matches(names: Sequence[str], name: str) -> list[int]:
     return []
 
 
+def _words(name: str) -> list[str]:
+    words = re.findall(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]|[-+]$", without_unit(name))
+    return [word.casefold().lstrip("0") for word in words]
+
+
 def _distinctions(names: Sequence[str]) -> list[tuple[str, ...]]:
     """What tells each name from the others: "left" of peak_left, or "1" of PMT01."""
-    words = [re.findall(r"\d+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]|[-+]$", without_unit(name)) for name in names]
-    words = [[word.casefold().lstrip("0") for word in name] for name in words]
+    words = list(map(_words, names))
     start = len(commonprefix(words))
     stop = len(commonprefix([name[start:][::-1] for name in words]))
     return [tuple(name[start : len(name) - stop]) for name in words]
@@ -61,6 +65,9 @@ def partners(names: Sequence[str], others: Sequence[str]) -> list[int | None]:
     [1, 0]
     """
     theirs = _distinctions(others)
+    if len(names) == 1 < len(others):  # a lone name has no family to stand out from
+        found = [place for place, distinction in enumerate(theirs) if set(distinction) <= set(_words(names[0]))]
+        return [found[0] if len(found) == 1 else None]
     return [theirs.index(own) if theirs.count(own) == 1 else None for own in _distinctions(names)]
 
 

@@ -44,7 +44,7 @@ class TuningPanel(Explorer):
         self._optimizer = optimizer
         self._bounds = optimizer.history.bounds
         self._last_click: tuple[object, float] = (None, 0.0)
-        self._second_look = ""
+        self._message = ""
         self._draft: dict[str, str] = {}
         # Plain text, since a number field would pass off its initial 0 as a measurement.
         self.fields = {
@@ -153,22 +153,26 @@ class TuningPanel(Explorer):
             has_moved = list(setting.values()) != self._chosen().x.tolist()
             optimizer.correct(self.reading.value, reading, x=setting if has_moved else None)
             reading = None  # the model still holds the mistake, so it cannot judge the correction
-        self._second_look = ""
+        self._message = ""
         self._start_next()
         if reading and abs(sigmas := before.surprise(setting, reading)) > SURPRISE:
-            self._second_look = (
+            self._message = (
                 f"⚠ {reading.value:g} is recorded, but lies {abs(sigmas):.0f}σ from what the model expected. "
                 "Take a second look. If it is wrong, undo it, or choose its number above and correct it.<br>"
             )
 
     def _strike(self) -> None:
         self._optimizer.strike(self.reading.value)
-        self._second_look = ""
+        self._message = ""
         self._start_next()
 
     def _undo(self) -> None:
+        before = self._optimizer.study.finished
         self._optimizer.undo()
-        self._second_look = ""
+        now = self._optimizer.study.finished
+        (undone,) = (reading for reading in before if reading not in now)
+        said = f"{undone.values[0]:g}" if undone.status == "ok" else undone.status
+        self._message = f"Taken back: reading {before.index(undone) + 1} was {said}.<br>"
         self._start_next()
 
     def draw(self) -> None:
@@ -184,4 +188,4 @@ class TuningPanel(Explorer):
             task = f"Correct reading {self.reading.value}, or strike it out."
         if study.record.feasible.any():
             task += f" Best so far: {rounded(study.fun, study.best.errors[0])}."
-        self.status.value = self._second_look + task
+        self.status.value = self._message + task

@@ -64,14 +64,16 @@ def test_positions_are_mirrored_by_place_and_not_by_index():
     assert grid.centre_weights @ (100 + x + y).ravel() == pytest.approx(100)
 
 
-def test_the_default_detector_is_the_papers():
-    detector, published = Detector(), published_maps()[1]
-    assert_allclose(detector.peaks(), CENTRE_PEAK * published)
+def test_tuning_the_default_detector_gives_the_papers_tuned_map():
+    """The simulator is built on the untuned map alone."""
+    detector, (_, before, after) = Detector(), published_maps()
+    tuned = gpnb.tune_gains(gpnb.OwnScan(detector.peaks, detector.grid.x, detector.grid.y, 8), rng=0)
+    assert np.std(tuned.after / tuned.after[3, 2] - after) < 0.25 * np.std(before - after)
+
+
+def test_peaks_of_events_follow_the_factors_as_the_mean_charges_do():
+    detector = Detector()
     scan = detector.scan(rng=0)
-    ratio = scan.peaks() / published
-    assert np.std(ratio) / np.mean(ratio) < 0.001
-    noise_free = gpnb.OwnScan(detector.peaks, detector.grid.x, detector.grid.y, 8)
-    assert gpnb.tune_gains(noise_free, rng=0).loss.total == pytest.approx(7000, rel=0.1)
     factors = np.linspace(0.9, 1.1, 8)
     assert_allclose(scan.peaks(factors) / scan.peaks(), detector.peaks(factors) / detector.peaks(), rtol=3e-4)
 

@@ -177,32 +177,33 @@ def test_undo_takes_back_what_was_told_last_also_after_a_restart(tmp_path):
     assert optimizer.ask() == first
 
 
-@given(st.lists(st.tuples(st.sampled_from(["tell", "correct", "strike", "undo", "reopen"]), st.integers(1, 9))))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["tell", "correct", "strike", "undo", "reopen"]), st.integers(1, 3)), min_size=12
+    )
+)
 def test_after_any_edits_the_journal_holds_what_a_paper_log_would(tmp_path_factory, steps):
     path = tmp_path_factory.mktemp("edits") / "run"
     optimizer = told(path, [], method="random")
-    log, order = {}, []  # value by setting, and the settings in the order in which their values were told
+    pages = [{}]  # the value by setting, after each step that has not been taken back
     for setting, (action, number) in zip(np.linspace(0, 9, len(steps)), steps, strict=True):
-        rows = optimizer.study.history["v"]
+        rows, log = optimizer.study.history["v"], pages[-1]
         if action == "tell":
             optimizer.finish(len(optimizer.history), np.array([setting]), number)
-            log[setting] = number
-            order.append(setting)
+            pages.append(log | {setting: number})
         elif action == "reopen":
             optimizer = told(path, [], method="random")
-        elif action == "undo" and order:
+        elif action == "undo" and len(pages) > 1:
             optimizer.undo()
-            del log[order.pop()]
+            pages.pop()
         elif action == "correct" and number in rows:
-            optimizer.correct(number, -number)
-            order += [] if rows[number] in log else [rows[number]]
-            log[rows[number]] = -number
+            optimizer.correct(number, 100 + setting)
+            pages.append(log | {rows[number]: 100 + setting})
         elif action == "strike" and number in rows and rows[number] in log:
             optimizer.strike(number)
-            del log[rows[number]]
-            order.remove(rows[number])
+            pages.append({place: value for place, value in log.items() if place != rows[number]})
     history = told(path, [], method="random").study.history.query("status == 'ok'")
-    assert dict(zip(history["v"], history["value"], strict=True)) == log
+    assert dict(zip(history["v"], history["value"], strict=True)) == pages[-1]
 
 
 def test_a_setting_outside_a_log_range_and_an_undefined_error_are_refused(tmp_path):

@@ -38,12 +38,12 @@ def test_points_stay_in_bounds_and_survive_the_round_trip(unit):
 
 
 @pytest.mark.parametrize(
-    ("method", "regret"), [("gp", 1e-5), ("cobyqa", 2), ("paper", 5), ("tpe", 100), ("annealing", 200), ("random", 200)]
+    ("method", "regret"), [("gp", 1e-5), ("cobyqa", 2), ("paper", 5), ("tpe", 100), ("annealing", 100), ("random", 100)]
 )
 def test_every_method_shares_the_history(method, regret):
     study = gpnb.minimize(lambda x: 100 * bowl(x), BOX, 35, method=method, rng=0)
     history = study.history
-    assert study.fun == 100 * bowl(study.x) == history["best"].iloc[-1] < regret
+    assert study.fun == 100 * bowl(study.x) == history["best"].iloc[-1] < min(regret, history["value"].iloc[0] / 2)
     assert_allclose(history["value"], [100 * bowl(x) for x in history[["x0", "x1"]].to_numpy()])
     assert len(history) == 35 or study.ended == "converged"
     assert history.equals(gpnb.minimize(lambda x: 100 * bowl(x), BOX, 35, method=method, rng=0).history)

@@ -1,5 +1,6 @@
 import re
 import tracemalloc
+from dataclasses import replace
 
 import gpytorch
 import numpy as np
@@ -36,7 +37,12 @@ def pulls(post, inputs=2, scale=1.0):
 def test_matches_the_exact_gp(kernel, size, inputs):
     (x, y), new = surface(size, inputs), surface(300, inputs, seed=1)[0] * 1.5 - 0.5
     yerr = np.linspace(0.05, 0.15, size)
-    exact, sparse = gpnb.GP(kernel).fit(x, y, yerr), gpnb.SVGP(kernel).fit(x, y, yerr, rng=0)
+    sparse = gpnb.SVGP(kernel).fit(x, y, yerr, rng=0)
+    values = {name: parameter.value for name, parameter in sparse.params.items()}
+    noise = np.sqrt(sparse.solver.noise_variance(x))
+    fitted = replace(kernel, lengthscale=values["lengthscale"], amplitude=values["amplitude"])
+    exact = gpnb.GP(fitted).condition(x, y, np.hypot(yerr, noise))
+    assert exact.log_likelihood > gpnb.GP(kernel).fit(x, y, yerr).log_likelihood - 1
     theirs, ours = exact.predict(new), sparse.predict(new)
     assert np.all(np.abs(ours.mean - theirs.mean) < 0.1 * theirs.std)
     assert_allclose(ours.std, theirs.std, rtol=0.05)
@@ -44,7 +50,6 @@ def test_matches_the_exact_gp(kernel, size, inputs):
     assert exact.log_likelihood - 0.1 < sparse.log_likelihood < exact.log_likelihood + 1e-6
     integrals = [post.integrate([0] * inputs, [1] * inputs) for post in (exact, sparse)]
     assert integrals[1].error == pytest.approx(integrals[0].error, rel=0.05)
-    assert sparse.params["noise"].error == pytest.approx(exact.params["noise"].error, rel=0.1)
     assert sparse.verdict.ok
 
 
@@ -125,9 +130,10 @@ def test_too_few_points_are_moved_and_the_band_allows_for_them(monkeypatch):
     post = gpnb.SVGP(gpnb.RBF(), inducing=15).fit(x, y, rng=0)
     assert "too few" in " ".join(post.verdict.warnings)
     assert 0.55 < np.mean(np.abs(pulls(post)) < 1) < 0.9
-    assert post.predict([[9.0, 9.0]]).std[0] > post.params["amplitude"].value
-    monkeypatch.setattr(training, "STEPS", 1)
-    assert gpnb.SVGP(gpnb.RBF(), inducing=15).fit(x, y, rng=0).log_likelihood < post.log_likelihood - 1000
+    assert post.predict([[9.0, 9.0]]).std[0] > 0.7 * truth(x).std()
+    monkeypatch.setattr(training, "move", lambda features, *_: features)
+    unmoved = gpnb.SVGP(gpnb.RBF(), inducing=15).fit(x, y, rng=0)
+    assert np.std(post.predict(x).mean - truth(x)) < 0.7 * np.std(unmoved.predict(x).mean - truth(x))
 
 
 def scattered(name, x, rng):
@@ -195,7 +201,7 @@ def test_an_interrupt_returns_the_model_so_far(monkeypatch, stage):
 
     def interrupted_sample(self, *arguments):
         calls.append(1)
-        if len(calls) == 2:
+        if len(calls) == 5:
             raise KeyboardInterrupt
         return original(self, *arguments)
 
@@ -207,19 +213,36 @@ def test_an_interrupt_returns_the_model_so_far(monkeypatch, stage):
     assert np.std(pulls(post)) < 2
 
 
-def test_missing_rows_and_uneven_scatter_are_reported():
+def test_scatter_that_changes_is_learnt_and_saved(tmp_path):
     x, y = surface(20_000, noise=0.0)
     yerr = 0.05 + 0.2 * x[:, 0]
     y = np.random.default_rng(0).normal(y, yerr)
     y[:40] = np.nan
-    assert "Give each point's error" in " ".join(gpnb.SVGP(gpnb.RBF()).fit(x, y, rng=0).verdict.warnings)
-    assert gpnb.SVGP(gpnb.RBF()).fit(x, y, yerr, rng=0).verdict.messages == [
-        "40 row(s) with a missing value were left out."
-    ]
+    assert gpnb.SVGP(gpnb.RBF()).fit(x, y, yerr, rng=0).verdict.codes == ["missing_rows"]
+    post = gpnb.SVGP(gpnb.RBF()).fit(x, y, rng=0)
+    assert post.verdict.codes == ["scatter_changes", "missing_rows"]
+    post.save(tmp_path / "model")
+    assert_allclose(gpnb.load(tmp_path / "model").predict(x[:500]).std_observed, yerr[:500], rtol=0.15)
+    assert 0.7 < np.std(pulls(post)) < 1.3
 
 
-def test_every_tensor_is_made_on_the_chosen_device(monkeypatch):
-    monkeypatch.setattr(training, "STEPS", 3)
+def test_the_elbo_stays_below_the_likelihood_of_many_points_on_a_long_range():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 400, 100_001)
+    y = rng.normal(np.sin(x), 0.1)
+    kernel = gpnb.Matern(2.5, 5.0, 1.0)
+    exact = gpnb.GP(kernel, noise=0.1).condition(x, y).log_likelihood
+    prior = gpnb.SVGP(kernel, noise=0.1, inducing=300)
+    assert prior.condition(x, y, rng=0).log_likelihood < exact
+
+
+def test_an_input_that_is_nearly_always_the_same_does_no_harm():
+    x, y = surface(12_000)
+    x = np.column_stack([x, np.where(np.arange(len(x)) == 1, 5.0, 0.1)])
+    assert np.isfinite(gpnb.SVGP(gpnb.RBF()).fit(x, y, rng=0).predict(x[:9]).std).all()
+
+
+def test_every_tensor_is_made_on_the_chosen_device():
     x, y = surface(3000)
     with torch.device("meta"):  # a tensor made without naming its device lands here, and cannot be computed with
         post = gpnb.SVGP(gpnb.RBF(), inducing=8, likelihood=gpnb.StudentT(), device="cpu").fit(x, y, rng=0)

@@ -166,6 +166,10 @@ def test_columns_are_paired_by_name(read, header):
     assert read(f"{header}\n1,2,0.2,0.1\n").frame("err*", like="peak*").to_numpy().tolist() == [[0.1, 0.2]]
 
 
+def test_one_column_finds_its_partner_in_a_family(read):
+    assert list(read("peak_0,peak_2,err_0,err_2\n1,2,3,4\n").frame("err_*", like="peak_2")) == ["err_2"]
+
+
 def test_a_column_without_a_partner_is_named(read):
     with pytest.raises(ValueError, match="belongs to 'peak_1'"):
         read("peak_0,peak_1,err_0,err_2\n1,2,3,4\n").frame("err_*", like="peak_*")

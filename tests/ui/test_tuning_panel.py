@@ -43,6 +43,10 @@ def test_an_early_typo_costs_no_later_reading(tmp_path):
     assert panel.fields["value"].value == "350"
     record(panel, value=3.5)
     assert panel.fields["value"].value == "7.5", "it was typed, and not yet recorded"
+    panel.reading.value = 2
+    panel.controls["strike"].click()
+    panel.controls["undo"].click()
+    assert "reading 2 was struck" in panel.status.value
     panel.reading.value = 3
     panel.controls["strike"].click()
 

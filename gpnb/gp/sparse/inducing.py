@@ -35,9 +35,18 @@ class Features:
     @cached_property
     def factor(self) -> Tensor:
         """L, with a last row for an unknown mean."""
-        matrix = self.kernel.evaluate(self.values, Pairs(self.points, self.points, nearby=self.points.requires_grad))
+        matrix = self.kernel.evaluate(self.values, Pairs(self.points, self.points, nearby=self.jitter > 1e-8))
         factor = torch.linalg.cholesky(matrix + torch.diag(self.jitter * matrix.diagonal() + 1e-300))
         return torch.block_diag(factor, factor.new_ones(1, 1)) if self.unknown_mean else factor
+
+    @cached_property
+    def inverse_factor(self) -> Tensor:
+        return solve_lower(self.factor, torch.diag(torch.ones_like(self.factor[0]))).contiguous()
+
+    @property
+    def arrays(self) -> dict[str, FloatArray]:
+        """The hyperparameters."""
+        return {name: value.numpy(force=True) for name, value in self.values.items()}
 
     @property
     def prior_precision(self) -> Tensor:
@@ -58,9 +67,10 @@ class Features:
         return (self.prior_variance(x) - phi[: len(self.points)].square().sum(0)).clamp_min(0)
 
     def quickest(self, x: Tensor) -> "Features":
-        """In float32, which is twice as fast, if at the typical points x the remainder is far above its rounding."""
-        coarse = (self.remainder(x, self(x)) / self.prior_variance(x)).median() > 1e-6
-        return replace(self, dtype=torch.float32) if coarse else self
+        """In float32, which is twice as fast, if at the typical points x its rounding is far below the remainder."""
+        single = replace(self, dtype=torch.float32)
+        exact, rounded = (features.remainder(x, features(x)) for features in (self, single))
+        return single if (rounded - exact).abs().mean() < 0.05 * exact.mean() else self
 
 
 def choose_points(

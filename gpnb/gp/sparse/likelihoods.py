@@ -35,24 +35,24 @@ class Likelihood(ABC):
 
     @abstractmethod
     def expected_log(self, y: Tensor, scatter: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        """E[log p(y | f)] at each point: the data's part of the ELBO (Eq. 19)."""
+        """Internal: E[log p(y | f)] at each point: the data's part of the ELBO (Eq. 19)."""
 
     def check(self, y: FloatArray) -> None:  # noqa: B027  (most take any number)
-        """Refuses values that this likelihood cannot give."""
+        """Internal: refuses values that this likelihood cannot give."""
 
     def sites(self, y: Tensor, scatter: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """`expected_log`, its slope in the mean, and the precision that each point contributes.
+        """Internal: `expected_log`, its slope in the mean, and the precision that each point contributes.
 
         A natural-gradient step is a Gaussian fit to the values mean + slope / precision (Khan & Lin, 2017).
         """
         with torch.enable_grad():
             inputs = mean.detach().requires_grad_(), variance.detach().requires_grad_()
-            heights = self.expected_log(y, scatter.detach(), *inputs)
-            slope, bend = torch.autograd.grad(heights.sum(), inputs)
-        return heights.detach(), slope, (-2 * bend).clamp_min(1e-300)
+            expected = self.expected_log(y, scatter.detach(), *inputs)
+            slope, bend = torch.autograd.grad(expected.sum(), inputs)
+        return expected.detach(), slope, (-2 * bend).clamp_min(1e-300)
 
     def response(self, f: Prediction) -> Prediction:
-        """The expected measurement, and the scatter of a new one."""
+        """Internal: the expected measurement, and the scatter of a new one."""
         return f
 
 
@@ -64,7 +64,19 @@ class Gaussian(Likelihood):
 
 @dataclass(frozen=True)
 class StudentT(Likelihood):
-    """Scatter with heavy tails, so that outliers pull little. yerr and noise are then its scale."""
+    """A likelihood for scatter with heavy tails, so that outliers count little. yerr and noise are then its scale.
+
+    Parameters
+    ----------
+    degrees
+        Of freedom: above 2. The fewer, the heavier the tails.
+
+    Examples
+    --------
+    >>> spoilt = np.where(np.arange(40) == 6, 50, y)
+    >>> gpnb.SVGP(gpnb.RBF(), likelihood=gpnb.StudentT()).fit(x, spoilt, rng=0).predict(x[6]).mean.round()
+    array([1.])
+    """
 
     degrees: float = 4.0
 
@@ -79,18 +91,25 @@ class StudentT(Likelihood):
 
     def expected_log(self, y: Tensor, scatter: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         (f, weights), nu = _nodes(mean, variance), self.degrees
-        height = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * torch.log(math.pi * nu * scatter)
-        return height - (nu + 1) / 2 * torch.log1p((y[:, None] - f) ** 2 / (nu * scatter[:, None])) @ weights
+        normalisation = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * torch.log(math.pi * nu * scatter)
+        return normalisation - (nu + 1) / 2 * torch.log1p((y[:, None] - f) ** 2 / (nu * scatter[:, None])) @ weights
 
     def sites(self, y: Tensor, scatter: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         # An outlier's own curvature is negative. The expected one is positive, and has the same fixed point.
-        heights, slope, _ = super().sites(y, scatter, mean, variance)
-        return heights, slope, (self.degrees + 1) / (self.degrees + 3) / (scatter.detach() + variance.detach())
+        expected, slope, _ = super().sites(y, scatter, mean, variance)
+        return expected, slope, (self.degrees + 1) / (self.degrees + 3) / (scatter.detach() + variance.detach())
 
 
 @dataclass(frozen=True)
 class Bernoulli(Likelihood):
-    """y is 0 or 1, and f is the log of the odds of a 1."""
+    """A likelihood for y that is 0 or 1. The GP describes the log of the odds of a 1.
+
+    Examples
+    --------
+    >>> efficiency = gpnb.SVGP(gpnb.RBF(), likelihood=gpnb.Bernoulli()).fit(x, y > 0, rng=0)
+    >>> efficiency.response([1.5, 4.7]).mean.round()
+    array([1., 0.])
+    """
 
     direct = False
 
@@ -110,7 +129,14 @@ class Bernoulli(Likelihood):
 
 @dataclass(frozen=True)
 class Poisson(Likelihood):
-    """y is a count with the mean exposure · exp(f)."""
+    """A likelihood for counts, whose mean is exposure · exp(f).
+
+    Examples
+    --------
+    >>> rate = gpnb.SVGP(gpnb.RBF(), likelihood=gpnb.Poisson()).fit(x, np.round(50 * np.exp(y)), exposure=50, rng=0)
+    >>> rate.response([1.5]).mean.round()
+    array([3.])
+    """
 
     direct = False
 

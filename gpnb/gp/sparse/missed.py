@@ -14,12 +14,11 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from gpnb.arrays import FloatArray, IntArray
-from gpnb.gp.data import Data
 from gpnb.gp.formulas import RBF
 from gpnb.gp.kernel import Pairs
 from gpnb.gp.sparse.inducing import Features
 from gpnb.gp.sparse.likelihoods import Likelihood
-from gpnb.gp.sparse.rough import in_cells
+from gpnb.gp.sparse.rough import spreads_of
 from gpnb.gp.sparse.stream import Batch
 from gpnb.gp.sparse.variational import Variational, pieces
 
@@ -32,8 +31,7 @@ POWERS = 2 ** np.arange(1, 11)
 class Missed:
     """The `variance` and correlation `lengths` of the missed part, and whether it was `seen` or only bounded.
 
-    `remainder` and `statistical` are the data's mean variances from the kernel's remainder and from q. `unevenness` is
-    the ratio of the scatter in the noisiest and the quietest tenth of the neighbourhoods, beyond chance.
+    `remainder` and `statistical` are the data's mean variances from the kernel's remainder and from q.
     """
 
     variance: float
@@ -41,7 +39,6 @@ class Missed:
     seen: bool
     remainder: float
     statistical: float
-    unevenness: float
     #: The largest mean residual of a cell that neither noise nor `variance` explains (else 0), and its place.
     spike: float = 0.0
     spike_place: Sequence[float] = ()
@@ -57,11 +54,9 @@ def _kernel_lengths(features: Features, batch: Batch) -> FloatArray:
 
     It is at most the input's range: what a kernel has missed often lies along an input that it takes for idle.
     """
-    x, spans = (
-        features.points.new_tensor(batch.x[:: 1 + len(batch) // 50]),
-        3.5 * batch.x[:: 1 + len(batch) // 5000].std(axis=0),
-    )
-    spans, lost = np.where(spans > 0, spans, 1), []
+    x = features.points.new_tensor(batch.x[:: 1 + len(batch) // 50])
+    spans = 3.5 * spreads_of(batch.x)
+    lost = []
     for step in np.diag(0.01 * spans):
         moved = x + x.new_tensor(step)
         shared = features.kernel.evaluate(features.values, Pairs(x, moved, diagonal=True))
@@ -100,20 +95,6 @@ def _scaled_residuals(
     return x, slope, precision
 
 
-def cell_averages(features: Features, q: Variational, likelihood: Likelihood, batch: Batch, cells: int) -> Data:
-    """Many rows as a few precise points: the fit at the middle of each cell, plus the cell's mean residual.
-
-    Averaging y itself would mistake the function's curvature within a cell for structure.
-    """
-    rows = in_cells(batch.x, cells)
-    size = rows.shape[1]
-    x, slope, precision = _scaled_residuals(features, q, likelihood, batch.take(rows.ravel()), 1e-12)
-    total = precision.view(cells, size).sum(1)
-    middles = (x * precision[:, None]).view(cells, size, -1).sum(1) / total[:, None]
-    values = q.mean @ features(middles) + slope.view(cells, size).sum(1) / total
-    return Data(middles.numpy(force=True), values.numpy(force=True), 1 / total.numpy(force=True))
-
-
 def measure_missed(
     features: Features, q: Variational, likelihood: Likelihood, batch: Batch, enough: bool, rng: np.random.Generator
 ) -> Missed:
@@ -128,7 +109,6 @@ def measure_missed(
     )
 
     x, slope, precision = _scaled_residuals(features, q, likelihood, batch.take(blocks.ravel()), statistical)
-    scatters = (slope.square() / precision).view(len(blocks), -1).mean(1)
     x, slope, precision = (
         x.view(*blocks.shape, -1).mean(2),
         slope.view(blocks.shape).sum(2),
@@ -159,7 +139,6 @@ def measure_missed(
     best = int(np.argmax(significance))
     # What a kernel misses despite `enough` points is often fine along one input only, which that length dilutes.
     best += enough and best + 1 < len(POWERS) and bool(significance[best + 1] > 4)
-    low, high = np.sqrt(np.quantile(scatters.numpy(force=True), [0.1, 0.9]))
     found, error = max(variances[best], 1e-300), errors[best]
     # What stands out of the noise counts, from 2.5σ on. Otherwise the kernel's remainder does, if it is possible.
     variance = max(found * (1 - (2.5 * error / max(found, 2.5 * error)) ** 4), min(remainder, found + error))
@@ -173,7 +152,6 @@ def measure_missed(
         bool(found > 4 * error),
         remainder,
         statistical,
-        float(high / max(low, 1e-100)),
         float(residuals[pulls.argmax()] * (pulls.max() > 7)),
         tuple(x.flatten(0, 1)[int(pulls.argmax())].tolist()),
     )

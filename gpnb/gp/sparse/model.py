@@ -29,6 +29,8 @@ class SparseModel(Model):
             raise ValueError(
                 f"inducing must be None, or a number of points from 1 to {MAX_INDUCING}; got {self.inducing!r}."
             )
+        if self.terms:
+            raise ValueError("An SVGP takes no terms.")
         if not isinstance(self.likelihood, Likelihood):
             raise TypeError(
                 f"likelihood must be gpnb.StudentT(), gpnb.Bernoulli() or gpnb.Poisson(); got {self.likelihood!r}."

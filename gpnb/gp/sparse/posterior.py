@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gpnb.arrays import FloatArray
+from gpnb.gp.export import ExportedKernel, ExportedSVGP, gaussian_likelihood
 from gpnb.gp.kernel import Pairs
 from gpnb.gp.matrices import strips
 from gpnb.gp.parameters import Values
 from gpnb.gp.posterior import Conditioned
+from gpnb.gp.scatter import Scatter
 from gpnb.gp.solver import Solution
 from gpnb.gp.sparse.inducing import Features
-from gpnb.gp.sparse.likelihoods import Likelihood
+from gpnb.gp.sparse.likelihoods import Gaussian, Likelihood
 from gpnb.gp.sparse.missed import Missed, correlations
 from gpnb.gp.sparse.model import SparseModel
 from gpnb.gp.sparse.variational import Variational
@@ -38,9 +42,11 @@ class VariationalSolver(Solution):
     values: Values
     log_likelihood: float
     likelihood: Likelihood
+    scatter: Scatter | None
 
     def noise_variance(self, x: FloatArray) -> FloatArray:
-        return np.full(len(x), self.values["noise"] ** 2 * self.likelihood.noise_variance)
+        noise = self.values["noise"] * (self.scatter(x) if self.scatter else np.ones(len(x)))
+        return noise**2 * self.likelihood.noise_variance
 
     def _parts(self, x: FloatArray) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor, Tensor]]:
         """Strip by strip: the features, q's variance, the missed one, the remainder, and its share that counts."""
@@ -105,6 +111,7 @@ class SparsePosterior(Conditioned):
 
     @property
     def inducing_points(self) -> FloatArray:
+        """One row for each."""
         return self.solver.features.points.numpy(force=True).copy()
 
     @property
@@ -121,6 +128,7 @@ class SparsePosterior(Conditioned):
             "likelihood": [type(likelihood).__name__, vars(likelihood)],
             "jitter": solver.features.jitter,
             "missed": asdict(solver.missed),
+            "scatter": solver.scatter and vars(solver.scatter),
             "level": solver.level,
             "elbo": solver.log_likelihood,
             "points": self.points,
@@ -136,8 +144,52 @@ class SparsePosterior(Conditioned):
         return self.finished
 
     def response(self, x: ArrayLike) -> Prediction:
-        """The expected measurement: a probability, or a rate per unit of exposure. Otherwise the same as `predict`."""
+        """The expected measurement: a probability, or a rate per unit of exposure. Otherwise the same as `predict`.
+
+        Parameters
+        ----------
+        x
+            One row for each point. A flat array is points of one input; a DataFrame is matched by its column names.
+
+        Returns
+        -------
+        Prediction
+
+        Examples
+        --------
+        >>> efficiency = gpnb.SVGP(gpnb.RBF(), likelihood=gpnb.Bernoulli()).fit(x, y > 0, rng=0)
+        >>> efficiency.response([1.5]).mean.round()
+        array([1.])
+        """
         return self.prior.likelihood.response(self.predict(x))
+
+    def to_gpytorch(self) -> tuple[Any, Any]:
+        """The model with its inducing points and q, as modules of GPyTorch in float64. It must be a Gaussian one.
+
+        Returns
+        -------
+        model, likelihood
+            An `ApproximateGP` in evaluation mode, and a likelihood with the typical noise. The band is the textbook
+            one, which differs from gpnb's where the inducing points are too few.
+
+        Examples
+        --------
+        >>> model, likelihood = gpnb.SVGP(gpnb.RBF(), inducing=8).fit(x, y, rng=0).to_gpytorch()
+        >>> len(model.variational_strategy.inducing_points)
+        8
+        """
+        if not isinstance(self.prior.likelihood, Gaussian):
+            raise ValueError("Only an SVGP with a Gaussian likelihood has a counterpart in GPyTorch.")
+        features, q, count = self.solver.features, self.solver.q, len(self.support)
+        # GPyTorch takes the mean as known. Its error goes into the weights whose features add up to a constant.
+        constant = features.inverse_factor[:count, :count].sum(1, keepdim=True)
+        merge = torch.hstack([torch.eye(count), constant.cpu()])[:, : len(q.mean)]
+        jitter = features.jitter * float(features.prior_variance(features.points).mean())
+        model = ExportedSVGP(features.points.cpu(), q.mean[:count].cpu(), merge @ q.covariance.cpu() @ merge.T, jitter)
+        model.known_mean = self.prior.known_mean
+        model.level = self.solver.level + float(q.mean[count:].sum())
+        model.covar_module = ExportedKernel(self.prior.kernel, self.solver.values)
+        return model.eval(), gaussian_likelihood(self.solver.values["noise"])
 
     def _error(self, name: str) -> FloatArray:
         return self.errors[name]

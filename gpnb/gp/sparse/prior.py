@@ -7,6 +7,7 @@ from gpnb.arrays import Seed
 from gpnb.gp.descriptions import arrays_of
 from gpnb.gp.device import Device
 from gpnb.gp.model import Supplied
+from gpnb.gp.scatter import Scatter
 from gpnb.gp.sparse.fit import SparseFit
 from gpnb.gp.sparse.inducing import Features
 from gpnb.gp.sparse.likelihoods import Bernoulli, Gaussian, Poisson, StudentT
@@ -22,7 +23,25 @@ _LIKELIHOODS = {kind.__name__: kind for kind in (Gaussian, StudentT, Bernoulli, 
 
 
 class SVGP(SparseModel):
-    """A prior whose posterior is summarised at `inducing` points. Left out, their number is chosen from the data."""
+    """A stochastic variational GP, for more points than an exact one can take.
+
+    Parameters
+    ----------
+    kernel, mean, noise, device
+        As for `GP`.
+    inducing
+        The number of points at which the posterior is summarised. Left out, as many as matter, up to 1,024.
+    likelihood
+        Gaussian, or `StudentT()`, `Bernoulli()` or `Poisson()`.
+    terms
+        Must be left out.
+
+    Examples
+    --------
+    >>> post = gpnb.SVGP(gpnb.RBF()).fit(x, y, rng=0)
+    >>> post.predict([1.5]).mean.round(1)
+    array([1.])
+    """
 
     def _stream(self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None, exposure: ArrayLike | None) -> Stream:
         if yerr is not None and not self.likelihood.direct:
@@ -42,7 +61,29 @@ class SVGP(SparseModel):
         rng: Seed = None,
         progress: bool = True,
     ) -> SparsePosterior:
-        """Fits the hyperparameters, the inducing points and q. An interrupt returns the model so far."""
+        """Fits the hyperparameters, any scatter, the inducing points and q. An interrupt returns the model so far.
+
+        Parameters
+        ----------
+        x, y, yerr
+            As for `GP.fit`. They may be memory maps, and are never copied whole.
+        exposure
+            Of each count, for a Poisson likelihood.
+        rng
+            A seed or a generator, for the samples and the inducing points.
+        progress
+            False hides the progress bars.
+
+        Returns
+        -------
+        SparsePosterior
+
+        Examples
+        --------
+        >>> post = gpnb.SVGP(gpnb.RBF()).fit(x, y, rng=0)
+        >>> post.points, post.complete
+        (40, True)
+        """
         return SparseFit(self, self._stream(x, y, yerr, exposure), np.random.default_rng(rng), progress).learn()
 
     def condition(
@@ -54,7 +95,26 @@ class SVGP(SparseModel):
         exposure: ArrayLike | None = None,
         rng: Seed = None,
     ) -> SparsePosterior:
-        """The best q for the hyperparameters exactly as given, with inducing points chosen among the data."""
+        """The best q for the hyperparameters exactly as given, with inducing points chosen among the data.
+
+        Parameters
+        ----------
+        x, y, yerr
+            As for `GP.fit`. They may be memory maps, and are never copied whole.
+        exposure
+            Of each count, for a Poisson likelihood.
+        rng
+            A seed or a generator, for the samples and the inducing points.
+
+        Returns
+        -------
+        SparsePosterior
+
+        Examples
+        --------
+        >>> len(gpnb.SVGP(gpnb.RBF(1.0, 1.0), noise=0.1, inducing=8).condition(x, y, rng=0).inducing_points)
+        8
+        """
         return SparseFit(self, self._stream(x, y, yerr, exposure), np.random.default_rng(rng), False).condition(
             self.given
         )
@@ -69,9 +129,9 @@ def restore_sparse(file: Saved, supplied: Supplied) -> SparsePosterior:
     points = device.tensor(arrays["x"])
     features = Features(prior.kernel, device.tensors(values), points, prior.mean is None, sparse["jitter"])
     q = Variational(device.tensor(arrays["precision"]), device.tensor(arrays["shift"]))
-    solver = VariationalSolver(
-        features, q, Missed(**sparse["missed"]), sparse["level"], values, sparse["elbo"], prior.likelihood
-    )
+    missed = Missed(**{name: value for name, value in sparse["missed"].items() if name != "unevenness"})  # of format 1
+    scatter = Scatter(**sparse["scatter"]) if sparse.get("scatter") else None
+    solver = VariationalSolver(features, q, missed, sparse["level"], values, sparse["elbo"], prior.likelihood, scatter)
     errors, verdict = arrays_of(sparse["errors"]), Verdict.from_json(sparse["verdict"])
     names = tuple(file.description["input_names"])
     return SparsePosterior(prior, solver, sparse["points"], arrays["pulls"], errors, sparse["complete"], verdict, names)

@@ -11,26 +11,44 @@ from gpnb.gp.sparse.likelihoods import Bernoulli, Likelihood, Poisson, StudentT
 from gpnb.gp.sparse.stream import Batch
 
 MIN_EVENTS = 20
+#: Below this many events per row, a fit starts from pooled rows.
+RARE = 0.15
+
+
+def spreads_of(x: FloatArray) -> FloatArray:
+    """The standard deviation of each input, or 1 for a constant one, where rounding would leave a tiny number."""
+    return np.where((x != x[0]).any(axis=0), (x - x[0]).std(axis=0), 1)
 
 
 def _standardised(x: FloatArray) -> FloatArray:
-    spreads = x[:: 1 + len(x) // 5000].std(axis=0)
-    return (x - x[0]) / np.where(spreads > 0, spreads, 1)
+    return (x - x[0]) / spreads_of(x)
 
 
-def in_cells(x: FloatArray, cells: int) -> IntArray:
+def _in_cells(x: FloatArray, cells: int) -> IntArray:
     """Rows as (cells, size), each cell compact. `cells` is a power of two."""
     size = len(x) // cells
     rows = np.arange(cells * size) * len(x) // (cells * size)
     return rows[KDTree(_standardised(x[rows]), leafsize=size, compact_nodes=False).indices].reshape(cells, size)
 
 
-def event_share(likelihood: Likelihood, y: FloatArray) -> float:
+def rows_per_event(likelihood: Likelihood, y: FloatArray) -> float:
+    """How many times as many rows a sample needs, because counts or one of the classes are rare."""
+    return 1.0 if likelihood.direct else max(1.0, RARE / (_event_share(likelihood, y) or 1e-6))
+
+
+def first_stand_in(likelihood: Likelihood, batch: Batch, rng: np.random.Generator) -> Batch:
+    """In random order."""
+    is_rare = rows_per_event(likelihood, batch.y) > 1
+    rows = _pooled(likelihood, batch) if is_rare else _row_by_row(likelihood, batch)
+    return rows.take(rng.permutation(len(rows)))
+
+
+def _event_share(likelihood: Likelihood, y: FloatArray) -> float:
     """Counts per row, or the share of the rarer class."""
     return float(min(y.mean(), 1 - y.mean()) if isinstance(likelihood, Bernoulli) else y.mean())
 
 
-def row_by_row(likelihood: Likelihood, batch: Batch) -> Batch:
+def _row_by_row(likelihood: Likelihood, batch: Batch) -> Batch:
     y = batch.y
     if isinstance(likelihood, StudentT):
         # Clipped to the neighbours' range, and not to that of all data, which would cut off a real peak.
@@ -48,11 +66,11 @@ def row_by_row(likelihood: Likelihood, batch: Batch) -> Batch:
     return batch
 
 
-def pooled(likelihood: Likelihood, batch: Batch) -> Batch:
+def _pooled(likelihood: Likelihood, batch: Batch) -> Batch:
     """For rare events, of which a single row says next to nothing: cells with about eight each."""
-    if (events := event_share(likelihood, batch.y) * len(batch)) < MIN_EVENTS:
+    if (events := _event_share(likelihood, batch.y) * len(batch)) < MIN_EVENTS:
         raise ValueError(f"{len(batch):,} rows hold only {events:.0f} event(s): too few to learn a function from.")
-    cells = in_cells(batch.x, 2 ** int(np.clip(np.log2(events / 8), 2, 9)))
+    cells = _in_cells(batch.x, 2 ** int(np.clip(np.log2(events / 8), 2, 8)))
     counts, x, offsets = batch.y[cells].sum(axis=1) + 0.5, batch.x[cells].mean(axis=1), batch.offset[cells]
     if isinstance(likelihood, Bernoulli):
         others = cells.shape[1] + 1 - counts

@@ -1,95 +1,106 @@
-"""Minibatch training of the ELBO: natural gradients for q, and Adam for the hyperparameters and inducing points."""
+"""Training the hyperparameters and the inducing points on the collapsed bound (Titsias, 2009).
+
+For Gaussian data the best q has a closed form, so the bound depends on nothing else. Its last term charges for the
+remainder that the inducing points cannot describe. Only a small share of that is counted here: in full, it would keep
+the length scales as long as the present points can follow, whatever the data say.
+"""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from gpnb.arrays import FloatArray
+from gpnb.gp.fitting import ascend
+from gpnb.gp.kernel import Pairs
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.sparse.inducing import Features
 from gpnb.gp.sparse.likelihoods import Gaussian
-from gpnb.gp.sparse.stream import Stream
-from gpnb.gp.sparse.variational import Variational, weighted_gram
+from gpnb.gp.sparse.stream import Batch
+from gpnb.gp.sparse.variational import lower_times, one_pass, pieces
 from gpnb.progress import progress_bar
 
-STEPS = 150
-#: The share of each batch in q. Gaussian data need no earlier q, and take a step of 1.
-NATURAL_RATE = 0.3
+REMAINDER_SHARE = 0.02
+#: Points that were chosen for other hyperparameters may be nearly redundant.
+JITTER = 1e-7
+#: The furthest that a coordinate may go on one set of inducing points, and the most steps that it may take there.
+REACH, CLIMBING_STEPS = 2.0, 7
+#: The steps that move the points, times their number, so that many points do not take far longer.
+MOVING_WORK = 50_000
 
 
-def train(
-    features: Features,
-    q: Variational,
-    space: SearchSpace,
-    stream: Stream,
-    move: bool,
-    rng: np.random.Generator,
-    progress: bool,
-) -> tuple[Features, bool]:
-    """The features at the end, and whether an interrupt came first. With `move`, the inducing points move too."""
-    likelihood, new, gaussian = stream.likelihood, features.points.new_tensor, isinstance(stream.likelihood, Gaussian)
-    size = max(1024, 4 * len(features.points))
-    dtype = features.quickest(new(stream.sample(512, rng).x)).dtype
-    # q rests on the last few batches, so it must not claim the precision of many more points than those.
-    weight = max(1.0, min(len(stream) / size, 20.0 if gaussian else 4.0))
-    u = new(
-        space.coordinates({name: value.numpy(force=True) for name, value in features.values.items()})
-    ).requires_grad_()
-    shifts, units = torch.zeros_like(features.points, requires_grad=move), new(stream.sample(size, rng).x.std(axis=0))
-    adam = torch.optim.Adam([{"params": [u], "lr": 0.05}, {"params": [shifts], "lr": 0.1}], betas=(0.8, 0.95))
-    schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda step: min((step + 1) / 5, 1, 1.5 * (1 - step / STEPS)))
-    first = features.points
+def _bound(features: Features, batch: Batch, space: SearchSpace, u: FloatArray) -> tuple[float, FloatArray]:
+    """The bound plus the log prior at u, and its gradient. That by the inducing points is left in their `grad`."""
+    points = features.points
+    values = {name: points.new_tensor(value).requires_grad_() for name, value in space.values(u).items()}
+    features = replace(features, values=values, jitter=JITTER)
+    with torch.no_grad():
+        found = one_pass(features, Gaussian(), [batch], None)
+        q, inverse, prior = found.q, features.inverse_factor, torch.diag(features.prior_precision)
+        # The gradients by both kernel matrices have closed forms, so autograd sees the kernel alone.
+        narrowing = q.covariance - REMAINDER_SHARE * prior
+        by_inducing = inverse.T @ (narrowing @ (q.precision - prior) - torch.outer(q.mean, q.mean)) @ inverse / 2
+        mean, weights, turned, inverse = (
+            part.to(features.dtype) for part in (q.mean, q.mean @ inverse, inverse.T @ narrowing, inverse)
+        )
+    among = features.kernel.evaluate(values, Pairs(points, points, nearby=True))
+    (among * by_inducing[: len(points), : len(points)]).sum().backward()
+    for x, y, variance, offset in pieces(features, batch):
+        cross = features.cross(x).to(features.dtype)
+        with torch.no_grad():
+            phi = lower_times(inverse, cross)
+            residuals = (y - offset).to(phi.dtype) - mean @ phi
+            by_cross = torch.addr(turned @ phi, weights, residuals, beta=-1).div_(variance.to(phi.dtype))
+        charge = REMAINDER_SHARE / 2 * (features.prior_variance(x) / variance).sum()
+        torch.autograd.backward([cross, -charge], [by_cross, None])  # type: ignore[list-item]
+    slopes = {name: _gradient_of(value) for name, value in values.items()}
+    log_prior, prior_gradient, _ = space.log_prior(u)
+    bound = found.elbo + (1 - REMAINDER_SHARE) * found.remainder_cost
+    return bound + log_prior, space.chain_rule(slopes, u) + prior_gradient
 
-    def present() -> Features:
-        values = {
-            name: new(value).requires_grad_(name in space.names)
-            for name, value in space.values(u.numpy(force=True)).items()
-        }
-        return replace(features, values=values, points=first + units * shifts, jitter=1e-7, dtype=dtype)
 
-    interrupted = False
-    try:
-        for _ in progress_bar(range(STEPS), show=progress, unit="training steps"):
-            batch, now = stream.sample(size, rng), present()
-            x, y, offset, scatter = (
-                new(batch.x),
-                new(batch.y),
-                new(batch.offset),
-                new(batch.variances) + now.values["noise"] ** 2,
-            )
-            phi, prior_variance = now(x), now.prior_variance(x)
-            with torch.no_grad():
-                if gaussian:  # its step needs no earlier q, and q then suits the present kernel
-                    q = Variational.from_gram(now, weighted_gram(phi, y - offset, weight / scatter))
-                centre = q.mean.to(dtype)
-                narrowing = (q.covariance - torch.diag(now.prior_precision)).to(dtype) @ phi
-                mean, variance = (centre @ phi).double(), (prior_variance + (phi * narrowing).sum(0)).clamp_min(1e-300)
-                _, slope, precision = likelihood.sites(y, scatter, mean + offset, variance)
-                # The gradient by the features is known, which spares autograd a product of matrices.
-                sensitivity = narrowing.mul_(-precision.to(dtype)).addr_(centre, slope.to(dtype))
-                if not gaussian:
-                    q = q.towards(
-                        Variational.from_gram(now, weighted_gram(phi, mean + slope / precision, weight * precision)),
-                        NATURAL_RATE,
-                    )
-            rest = likelihood.expected_log(y, scatter, mean + offset, variance).sum() - prior_variance @ precision / 2
-            adam.zero_grad()
-            if (height := (phi * sensitivity).sum() + rest).requires_grad:  # not if everything is fixed
-                (-height).backward()
-            slopes = {
-                name: np.zeros(value.shape) if value.grad is None else value.grad.numpy(force=True)
-                for name, value in now.values.items()
-            }
-            u.grad = new(space.chain_rule(slopes, u.numpy(force=True)))
-            adam.step()
-            schedule.step()
-            u.data.clamp_(new(space.lower), new(space.upper))
-    except KeyboardInterrupt:
-        interrupted = True
-    last = present()
-    return replace(
-        last,
-        values={name: value.detach() for name, value in last.values.items()},
-        points=last.points.detach(),
-        dtype=torch.float64,
-    ), interrupted
+def _gradient_of(value: Tensor) -> FloatArray:
+    return np.zeros(value.shape) if value.grad is None else value.grad.numpy(force=True)
+
+
+def _at(features: Features, space: SearchSpace, u: FloatArray) -> Features:
+    values = {name: features.points.new_tensor(value) for name, value in space.values(u).items()}
+    return replace(features, values=values, jitter=JITTER)
+
+
+def refit(features: Features, batch: Batch, space: SearchSpace) -> Features:
+    """With hyperparameters that suit the `batch` better."""
+    u = space.coordinates(features.arrays)
+    if len(space):
+        limits = np.maximum(space.lower, u - REACH), np.minimum(space.upper, u + REACH)
+        quick = features.quickest(features.points.new_tensor(batch.x[:512]))
+        u = ascend(partial(_bound, quick, batch, space), u, limits, CLIMBING_STEPS, tolerance=1.0).u
+    return _at(features, space, u)
+
+
+def move(features: Features, rows: Batch, space: SearchSpace, rng: np.random.Generator, progress: bool) -> Features:
+    """With points that Adam has moved to where they help most, along with the hyperparameters, on minibatches."""
+    new = features.points.new_tensor
+    size = min(max(1024, 3 * len(features.points)), len(rows))
+    steps = int(np.clip(MOVING_WORK / len(features.points), 50, 200))
+    u = new(space.coordinates(features.arrays)).requires_grad_()
+    units = new(rows.x.std(axis=0))
+    shifts = torch.zeros_like(features.points, requires_grad=True)
+    adam = torch.optim.Adam(
+        [{"params": [u], "lr": 0.05}, {"params": [shifts], "lr": 0.1}], betas=(0.8, 0.95), maximize=True
+    )
+    schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda step: min((step + 1) / 5, 1, 1.5 * (1 - step / steps)))
+    quick = features.quickest(new(rows.x[:512]))
+    for _ in progress_bar(range(steps), show=progress, unit="training steps"):
+        batch = rows.take(rng.choice(len(rows), size, replace=False))
+        batch = replace(batch, variances=batch.variances * size / len(rows))  # it stands for all the rows
+        points = (features.points + units * shifts).detach().requires_grad_()
+        u.grad = new(_bound(replace(quick, points=points), batch, space, u.numpy(force=True))[1])
+        assert points.grad is not None
+        shifts.grad = units * points.grad
+        adam.step()
+        schedule.step()
+        u.data.clamp_(new(space.lower), new(space.upper))
+    return _at(replace(features, points=features.points + units * shifts.detach()), space, u.numpy(force=True))

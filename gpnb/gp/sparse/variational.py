@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gpnb.arrays import FloatArray
 from gpnb.gp.matrices import strips
 from gpnb.gp.sparse.inducing import Features, solve_lower
 from gpnb.gp.sparse.likelihoods import Gaussian, Likelihood
@@ -57,7 +58,7 @@ def _bands(size: int) -> Iterator[slice]:
     return strips(size, 1, max(32, -(-size // 4)))
 
 
-def _lower_times(lower: Tensor, columns: Tensor) -> Tensor:
+def lower_times(lower: Tensor, columns: Tensor) -> Tensor:
     product = columns.new_empty(columns.shape)
     for band in _bands(len(lower)):
         torch.mm(lower[band, : band.stop], columns[: band.stop], out=product[band])
@@ -79,13 +80,13 @@ def weighted_gram(phi: Tensor, values: Tensor, precisions: Tensor) -> Tensor:
 
 
 def pieces(features: Features, batch: Batch) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
-    """x, y, yerr² + noise² and the offset, as tensors of a size that suits the device."""
+    """x, y, the variances and the offset, as tensors of a size that suits the device."""
     on_cpu, new = features.points.is_cpu, features.points.new_tensor
     for rows in strips(len(batch), 1, 2048 if on_cpu else 2**15):
         yield (
             new(batch.x[rows]),
             new(batch.y[rows]),
-            new(batch.variances[rows]) + features.values["noise"] ** 2,
+            new(batch.variances[rows]),
             new(batch.offset[rows]),
         )
 
@@ -99,55 +100,62 @@ class Pass:
     rows: int
     dropped: int
     interrupted: bool = False
+    converged: bool = True
+    #: For Gaussian data: what the ELBO loses because the inducing points leave a remainder.
+    remainder_cost: float = 0.0
 
 
 def one_pass(features: Features, likelihood: Likelihood, batches: Iterable[Batch], before: Variational | None) -> Pass:
     """A natural-gradient step of length 1, which for Gaussian data is the closed form. An interrupt ends it early."""
     gaussian, size = isinstance(likelihood, Gaussian), len(features.factor)
     # Features that an earlier q has decorrelated give sums that float32 can hold. That costs no further solve.
-    turn = before.root if gaussian and before else torch.diag(torch.ones_like(features.prior_precision))
-    inverse = solve_lower(features.factor @ turn, torch.diag(torch.ones_like(turn[0]))).to(features.dtype).contiguous()
-    totals = features.points.new_zeros(size + 1, size + 1), 0.0, 0, 0
+    turn = before.root if gaussian and before else None
+    inverse = features.inverse_factor if turn is None else solve_lower(turn, features.inverse_factor).contiguous()
+    inverse = inverse.to(features.dtype)
+    totals = features.points.new_zeros(size + 1, size + 1), 0.0, 0.0, 0, 0
     interrupted = False
     try:
         for batch in batches:
-            gram, height = totals[0].clone(), totals[1]
-            for x, y, scatter, offset in pieces(features, batch):
-                phi = _lower_times(inverse, features.cross(x).to(features.dtype))
+            gram, log_likelihood, prior_trace = totals[0].clone(), *totals[1:3]
+            for x, y, noise, offset in pieces(features, batch):
+                phi = lower_times(inverse, features.cross(x).to(features.dtype))
                 if gaussian:
-                    target, precision = y - offset, 1 / scatter
-                    height -= float(features.prior_variance(x) @ precision + torch.log(2 * np.pi * scatter).sum()) / 2
+                    target, precision = y - offset, 1 / noise
+                    log_likelihood -= float(torch.log(2 * np.pi * noise).sum()) / 2
+                    prior_trace += float(features.prior_variance(x) @ precision)
                 else:
                     assert before is not None
                     mean, variance = before.mean @ phi, before.spread(phi).square().sum(0) + features.remainder(x, phi)
-                    heights, slope, precision = likelihood.sites(y, scatter, mean + offset, variance)
-                    target, height = mean + slope / precision, height + float(heights.sum())
+                    expected, slope, precision = likelihood.sites(y, noise, mean + offset, variance)
+                    target, log_likelihood = mean + slope / precision, log_likelihood + float(expected.sum())
                 gram += weighted_gram(phi, target, precision)
-            totals = gram, height, totals[2] + len(batch), totals[3] + batch.dropped
+            totals = gram, log_likelihood, prior_trace, totals[3] + len(batch), totals[4] + batch.dropped
     except KeyboardInterrupt:
-        if not totals[2]:
+        if not totals[3]:
             raise
         interrupted = True
-    gram, height, count, dropped = totals
-    back = torch.block_diag(turn, turn.new_ones(1, 1))
-    gram = back @ gram @ back.T
+    gram, log_likelihood, prior_trace, count, dropped = totals
+    if turn is not None:
+        back = torch.block_diag(turn, turn.new_ones(1, 1))
+        gram = back @ gram @ back.T
     q = Variational.from_gram(features, gram)
     if not gaussian:
         assert before is not None
-        return Pass(q, height - before.divergence(features), count, dropped, interrupted)
+        return Pass(q, log_likelihood - before.divergence(features), count, dropped, interrupted)
     # Titsias's collapsed bound.
-    fit = gram.diagonal()[: len(features.points)].sum() - gram[-1, -1] + q.shift @ q.mean
+    chi2 = float(gram[-1, -1] - q.shift @ q.mean)
+    cost = (prior_trace - float(gram.diagonal()[: len(features.points)].sum())) / 2
     volume = float(q.root.diagonal().log().sum()) - np.log(2 * np.pi) / 2 * features.unknown_mean
-    return Pass(q, height + float(fit) / 2 - volume, count, dropped, interrupted)
+    return Pass(q, log_likelihood - chi2 / 2 - volume - cost, count, dropped, interrupted, remainder_cost=cost)
 
 
 def settle(
     features: Features, likelihood: Likelihood, batches: Callable[[], Iterable[Batch]], start: Variational | None
-) -> tuple[Pass, bool]:
-    """Passes until q stops moving. Returns the last, and whether it converged."""
+) -> Pass:
+    """Passes until q stops moving."""
     found = one_pass(features, likelihood, batches(), start)
     if isinstance(likelihood, Gaussian):
-        return found, True
+        return found
     assert start is not None
     share = 1.0
     for _ in range(60):
@@ -155,7 +163,7 @@ def settle(
         # The step in units of q's own errors, summed over its directions, and the change of those errors.
         widening = float((found.q.root.diagonal() / start.root.diagonal()).log().abs().max())
         if found.interrupted or (float(step @ found.q.precision @ step) < 0.1 and widening < 0.1):
-            return found, True
+            return found
         trial = start.towards(found.q, share)
         try:
             tried = one_pass(features, likelihood, batches(), trial)
@@ -168,4 +176,15 @@ def settle(
             share /= 4
         if share < 1e-3:
             break
-    return Pass(start, found.elbo, found.rows, found.dropped), float(step @ found.q.precision @ step) < 0.05 * len(step)
+    converged = float(step @ found.q.precision @ step) < 0.05 * len(step)
+    return Pass(start, found.elbo, found.rows, found.dropped, converged=converged)
+
+
+def sites(features: Features, q: Variational, likelihood: Likelihood, batch: Batch) -> FloatArray:
+    """Rows of q's mean and variance at each point, and of the slope and the precision of `Likelihood.sites`."""
+    parts = []
+    for x, y, noise, offset in pieces(features, batch):
+        phi = lower_times(features.inverse_factor, features.cross(x))
+        mean, variance = q.mean @ phi + offset, q.spread(phi).square().sum(0)
+        parts.append(torch.stack([mean, variance, *likelihood.sites(y, noise, mean, variance)[1:]]))
+    return torch.cat(parts, dim=1).numpy(force=True)
