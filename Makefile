@@ -11,7 +11,7 @@ export JUPYTER_PREFER_ENV_PATH := 1
 # Two test processes with one thread each.
 PYTEST := OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses 2
 
-.PHONY: lab test test-slow test-all lint notebooks benchmarks environment
+.PHONY: lab test test-slow test-all lint notebooks benchmarks gpu environment
 
 lab: $(READY)
 	"$(BIN)/jupyter" lab $(if $(filter 0,$(shell id -u)),--allow-root) $(ARGS) $(firstword $(NOTEBOOKS)) --ServerApp.root_dir=.
@@ -36,6 +36,10 @@ notebooks: $(READY)
 benchmarks: $(READY)
 	"$(BIN)/python" -m pip install --quiet botorch celerite2 george greenlet playwright
 	for name in $(or $(ONLY),exact_gp long_series svgp svgp_scale scan_evaluation tuning optimisers background unfolding tradeoffs classification deep campaign interfaces sliders); do "$(BIN)/python" benchmarks/$$name.py || exit; done
+
+gpu: $(READY)
+	GPNB_DEVICE=$(or $(DEVICE),cuda) "$(BIN)/python" -m pytest tests/test_gpu.py
+	"$(BIN)/python" benchmarks/gpu.py $(DEVICE)
 
 environment: $(READY)
 

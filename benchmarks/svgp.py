@@ -16,6 +16,7 @@ CASES = {
     "1e6 simulated points, 4-D": (lambda: surfaces.simulated(10**6, 4, 100), 256),
     "kin40k": (lambda: surfaces.real("kin40k"), 512),
     "elevators": (lambda: surfaces.real("elevators"), 512),
+    "pol": (lambda: surfaces.real("pol"), 256),
 }
 
 

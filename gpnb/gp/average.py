@@ -150,8 +150,12 @@ def average(problem: Problem, fit: Fit) -> Mixture:
 
 
 def _thinned(weights: FloatArray, widths: FloatArray, count: int) -> tuple[np.ndarray, FloatArray]:
-    """Even steps through the weights, in the rough order of the bands' `widths`, keep the spread with few members."""
-    order = np.argsort(widths)
-    picks = order[np.searchsorted(np.cumsum(weights[order]), (np.arange(count) + 0.5) / count)]
-    kept, repeats = np.unique(picks, return_counts=True)
-    return kept, repeats / count
+    """At most `count` of the draws, and their new weights.
+
+    They are taken in even steps, in the rough order of their bands' `widths`. The steps go through the roots of the
+    weights, since a rare draw with a wide band still adds much to the variance.
+    """
+    order, roots = np.argsort(widths), np.sqrt(weights)
+    steps = (np.arange(count) + 0.5) / count * roots.sum()
+    kept, repeats = np.unique(order[np.searchsorted(roots[order].cumsum(), steps)], return_counts=True)
+    return kept, repeats * roots[kept] / (repeats @ roots[kept])

@@ -24,7 +24,7 @@ class Device:
     @property
     def strip(self) -> int:
         """Kernels are evaluated in strips of about this many numbers: on a processor, what stays in its cache."""
-        return 2**17 if self.name == "cpu" else 2**25
+        return 2**17 if self.name.startswith("cpu") else 2**25
 
     def tensor(self, array: Any) -> Tensor:
         return torch.tensor(array, dtype=torch.float64, device=self.name)

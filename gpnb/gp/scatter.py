@@ -1,5 +1,8 @@
 """Scatter that changes from place to place, learnt from leave-one-out residuals.
 
+Only the differences between neighbours count. Neighbours share what the fit has missed, such as the corners of a step,
+and that must not pass for noise.
+
 The logarithm of the noise is a sum of one smooth curve for each input. How far the curves may bend is itself unknown,
 and is averaged over, so they stay flat unless the data show otherwise.
 """
@@ -8,16 +11,18 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.spatial import KDTree
 from scipy.special import softmax
+from scipy.stats import rankdata
 
-from gpnb.arrays import FloatArray
+from gpnb.arrays import FloatArray, IntArray
 from gpnb.gp.formulas import Matern
 
 KNOTS = 12
 #: The standard deviations that the curves may have, each with its prior probability. The first is as good as flat.
 SIZES = {1e-3: 0.7, 0.25: 0.1, 0.5: 0.1, 1.0: 0.06, 2.0: 0.04}
 #: The residuals are taken to follow Student's t, so that a lone outlier does not pass for a noisy region.
-DEGREES = 4.0
+DEGREES = 8.0
 MAX_ROWS = 20_000
 
 
@@ -62,12 +67,22 @@ def _mode(
     return weights, -float(deviance + np.linalg.slogdet(information / precisions)[1]) / 2
 
 
+def _neighbours(x: FloatArray) -> IntArray:
+    """Rows as (2, pairs): each with one that is about the nearest, in rank."""
+    # Ties, which even ranks have many of, are broken at random.
+    ranks = rankdata(x, axis=0) + np.random.default_rng(0).random(x.shape)
+    nearest = KDTree(ranks).query(ranks, k=2, eps=2)[1]
+    return np.unique(np.sort(nearest, axis=1), axis=0).T
+
+
 def learn_scatter(x: FloatArray, residuals: FloatArray, known: FloatArray, noise: float) -> Scatter:
     """From residuals whose variances are the `known` ones plus that of the noise, which is about `noise`²."""
     rows = np.random.default_rng(0).permutation(len(x))[:MAX_ROWS]
-    knots, at_knots, at_data = zip(*map(_curves, x[rows].T), strict=True)
-    design = np.column_stack([np.ones(len(rows)), *at_data])
-    squares, known = (residuals[rows] / noise) ** 2, known[rows] / noise**2
+    pairs = rows[_neighbours(x[rows])]
+    knots, at_knots, at_data = zip(*map(_curves, x[pairs].mean(axis=0).T), strict=True)
+    design = np.column_stack([np.ones(pairs.shape[1]), *at_data])
+    squares = np.subtract(*residuals[pairs]) ** 2 / (2 * noise**2)
+    known = known[pairs].mean(axis=0) / noise**2
     weights, modes, log_evidences = np.zeros(design.shape[1]), [], []
     for size, probability in SIZES.items():
         precisions = np.append(0.1, np.full(design.shape[1] - 1, x.shape[1] / size**2))

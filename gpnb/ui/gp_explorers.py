@@ -124,7 +124,7 @@ class PosteriorExplorer(_KernelExplorer):
 
     def _fit(self) -> None:
         fit = self._prior().fit(*self.points.T)
-        self._verdict = fit.verdict
+        self._verdict = fit.best.verdict  # the sliders can only show the best fit
         for name, parameter in fit.params.items():
             if name in self.controls:
                 self.controls[name].value = np.clip(parameter.value, *_RANGES[name])

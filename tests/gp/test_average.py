@@ -82,7 +82,7 @@ def test_scatter_that_changes_is_learnt(inputs, tmp_path):
     assert "scatter_changes" in post.verdict.codes
     post.save(tmp_path / "model")
     band = gpnb.load(tmp_path / "model").predict(x)
-    assert np.std(np.log(np.sqrt(band.std_observed**2 - band.std**2) / noise)) < 0.15
+    assert np.std(np.log(np.sqrt(band.std_observed**2 - band.std**2) / noise)) < np.std(np.log(noise)) / 3
 
 
 def test_even_scatter_and_a_lone_outlier_do_not_pass_for_changing_scatter():

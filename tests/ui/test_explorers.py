@@ -146,7 +146,7 @@ def test_the_fit_button_shows_its_warnings():
     y = np.sin(X)
     explorer = PosteriorExplorer(RUN, X[:3], y[:3])
     explorer.controls["fit"].click()
-    (warning, *_) = gpnb.GP(gpnb.RBF(), mean=0.0).fit(X[:3], y[:3]).verdict.warnings
+    (warning, *_) = gpnb.GP(gpnb.RBF(), mean=0.0).fit(X[:3], y[:3]).best.verdict.warnings
     assert as_html(warning) in explorer.status.value
 
 
