@@ -1,8 +1,8 @@
 """Training the hyperparameters and the inducing points on the collapsed bound (Titsias, 2009).
 
 For Gaussian data the best q has a closed form, so the bound depends on nothing else. Its last term charges for the
-remainder that the inducing points cannot describe. Only a small share of that is counted here: in full, it would keep
-the length scales as long as the present points can follow, whatever the data say.
+remainder that the inducing points cannot describe. Only a share of that is counted here: in full, it would keep the
+length scales as long as the present points can follow, whatever the data say.
 """
 
 from dataclasses import replace
@@ -22,7 +22,8 @@ from gpnb.gp.sparse.stream import Batch
 from gpnb.gp.sparse.variational import lower_times, one_pass, pieces
 from gpnb.progress import progress_bar
 
-REMAINDER_SHARE = 0.02
+#: That share: while more points can still be added, and once these are all there will be and must fit as best they can.
+SHARE_IN_REFIT, SHARE_IN_MOVE = 0.3, 0.02
 #: Points that were chosen for other hyperparameters may be nearly redundant.
 JITTER = 1e-7
 #: The furthest that a coordinate may go on one set of inducing points, and the most steps that it may take there.
@@ -31,7 +32,9 @@ REACH, CLIMBING_STEPS = 2.0, 7
 MOVING_WORK = 50_000
 
 
-def _bound(features: Features, batch: Batch, space: SearchSpace, u: FloatArray) -> tuple[float, FloatArray]:
+def _bound(
+    features: Features, batch: Batch, share: float, space: SearchSpace, u: FloatArray
+) -> tuple[float, FloatArray]:
     """The bound plus the log prior at u, and its gradient. That by the inducing points is left in their `grad`."""
     points = features.points
     values = {name: points.new_tensor(value).requires_grad_() for name, value in space.values(u).items()}
@@ -40,7 +43,7 @@ def _bound(features: Features, batch: Batch, space: SearchSpace, u: FloatArray) 
         found = one_pass(features, Gaussian(), [batch], None)
         q, inverse, prior = found.q, features.inverse_factor, torch.diag(features.prior_precision)
         # The gradients by both kernel matrices have closed forms, so autograd sees the kernel alone.
-        narrowing = q.covariance - REMAINDER_SHARE * prior
+        narrowing = q.covariance - share * prior
         by_inducing = inverse.T @ (narrowing @ (q.precision - prior) - torch.outer(q.mean, q.mean)) @ inverse / 2
         mean, weights, turned, inverse = (
             part.to(features.dtype) for part in (q.mean, q.mean @ inverse, inverse.T @ narrowing, inverse)
@@ -53,11 +56,11 @@ def _bound(features: Features, batch: Batch, space: SearchSpace, u: FloatArray) 
             phi = lower_times(inverse, cross)
             residuals = (y - offset).to(phi.dtype) - mean @ phi
             by_cross = torch.addr(turned @ phi, weights, residuals, beta=-1).div_(variance.to(phi.dtype))
-        charge = REMAINDER_SHARE / 2 * (features.prior_variance(x) / variance).sum()
+        charge = share / 2 * (features.prior_variance(x) / variance).sum()
         torch.autograd.backward([cross, -charge], [by_cross, None])  # type: ignore[list-item]
     slopes = {name: _gradient_of(value) for name, value in values.items()}
     log_prior, prior_gradient, _ = space.log_prior(u)
-    bound = found.elbo + (1 - REMAINDER_SHARE) * found.remainder_cost
+    bound = found.elbo + (1 - share) * found.remainder_cost
     return bound + log_prior, space.chain_rule(slopes, u) + prior_gradient
 
 
@@ -76,7 +79,7 @@ def refit(features: Features, batch: Batch, space: SearchSpace) -> Features:
     if len(space):
         limits = np.maximum(space.lower, u - REACH), np.minimum(space.upper, u + REACH)
         quick = features.quickest(features.points.new_tensor(batch.x[:512]))
-        u = ascend(partial(_bound, quick, batch, space), u, limits, CLIMBING_STEPS, tolerance=1.0).u
+        u = ascend(partial(_bound, quick, batch, SHARE_IN_REFIT, space), u, limits, CLIMBING_STEPS, tolerance=1.0).u
     return _at(features, space, u)
 
 
@@ -97,7 +100,7 @@ def move(features: Features, rows: Batch, space: SearchSpace, rng: np.random.Gen
         batch = rows.take(rng.choice(len(rows), size, replace=False))
         batch = replace(batch, variances=batch.variances * size / len(rows))  # it stands for all the rows
         points = (features.points + units * shifts).detach().requires_grad_()
-        u.grad = new(_bound(replace(quick, points=points), batch, space, u.numpy(force=True))[1])
+        u.grad = new(_bound(replace(quick, points=points), batch, SHARE_IN_MOVE, space, u.numpy(force=True))[1])
         assert points.grad is not None
         shifts.grad = units * points.grad
         adam.step()
