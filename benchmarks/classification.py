@@ -38,7 +38,7 @@ def by_gpytorch(x, labels, new, seed):
         gpytorch.optim.NGD(model.variational_parameters(), len(x), 0.1),
         torch.optim.Adam(model.hyperparameters(), 0.03),
     )
-    for rows in torch.randint(len(x), (616, 512)):
+    for rows in torch.randint(len(x), (493, 512)):
         model.zero_grad()
         (-elbo(model(x[rows]), y[rows])).backward()
         for optimiser in optimisers:
@@ -63,8 +63,8 @@ def row(name):
     labels, aside, x = (table.pop(10) == "g").to_numpy(int), table.index % 5 == 0, table.to_numpy()
     runs = []
     for seed in range(1, 6):
-        start, chances = time.perf_counter(), METHODS[name](x[~aside], labels[~aside], x[aside], seed)
-        runs.append([*astuple(scores(chances, labels[aside])), time.perf_counter() - start])
+        start, chances = time.process_time(), METHODS[name](x[~aside], labels[~aside], x[aside], seed)
+        runs.append([*astuple(scores(chances, labels[aside])), time.process_time() - start])
     worst = np.min(runs, 0)[0], *np.max(runs, 0)[1:3]
     cells = (f"{typical:.4f} ({bad:.4f})" for typical, bad in zip(np.median(runs, 0), worst, strict=False))
     return name, *cells, f"{np.median(runs, 0)[3]:.1f}"

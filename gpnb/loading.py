@@ -19,10 +19,8 @@ _MODELS = {"exact": restore_exact, "sparse": restore_sparse, "outputs": restore_
 _OTHERS: dict[str, Callable[[saved.Saved], Any]] = {
     "drift": restore_drift,
     "gains": restore_gains,
-    "classifier": FittedClassifier.restored,
-    "latent": Embedding.restored,
-    "deep": WarpedPosterior.restored,
 }
+_STACKS = {model.kind: model.restored for model in (FittedClassifier, Embedding, WarpedPosterior)}
 
 
 def load(
@@ -54,4 +52,6 @@ def load(
     file = saved.read(path)
     if file.type in _MODELS:
         return _MODELS[file.type](file, Supplied(mean, iter(kernel if isinstance(kernel, list) else [kernel]), device))
+    if file.type in _STACKS:
+        return _STACKS[file.type](file, device)
     return _OTHERS[file.type](file)

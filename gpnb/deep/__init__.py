@@ -1,1 +1,1 @@
-"""Classifiers, deep kernels, deep GPs and GP-LVMs: stacks of sparse GP layers, with one training loop."""
+"""Classifiers, deep kernels, deep GPs and GP-LVMs: stacks of GPyTorch's sparse GPs, with one training loop."""

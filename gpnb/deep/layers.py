@@ -1,79 +1,69 @@
-"""The parts that the models are stacked from. They see only standardised numbers."""
+"""The layers that the models are stacked from. They see only scaled numbers, in float64."""
 
 import math
+from typing import Any
 
 import torch
+from gpytorch import constraints, kernels, models, variational
+from gpytorch.distributions import MultivariateNormal
+from scipy.stats import qmc
 from torch import Tensor, nn
-
-from gpnb.gp.formulas import RBF
-from gpnb.gp.sparse.inducing import Features
-
-_KERNEL = RBF()
+from torch.distributions import Normal
 
 
-class Layer(nn.Module):
-    """`outputs` sparse GPs that share an RBF kernel and the inducing `points`.
+class _Marginals(variational.VariationalStrategy):
+    """GPyTorch's whitened strategy, for marginals alone. Its lazy covariances make a step about twice as slow."""
 
-    The weights of the features have q = N(mean, rootᵀ root). A `hidden` layer's q is left to Adam, and starts
-    narrow, so that it adds little noise. Any other moves by `natural_step`.
+    def forward(
+        self, x: Tensor, points: Tensor, inducing_values: Tensor, variational_inducing_covar: Any, **_: Any
+    ) -> Normal:
+        # The amplitude comes last, so that the jitter is relative to it.
+        kernel = self.model.kernel.forward
+        unit = torch.eye(len(points), dtype=x.dtype)
+        factor = torch.linalg.cholesky(kernel(points, points) + self.jitter_val * unit)
+        features = torch.linalg.solve_triangular(factor, kernel(points, x), upper=False)
+        variance = 1 + ((variational_inducing_covar.to_dense() - unit) @ features * features).sum(1)
+        amplitude = self.model.log_amplitude.exp()
+        return Normal(amplitude * (inducing_values @ features).T, amplitude * variance.clamp_min(1e-14).sqrt().T)
+
+
+class Layer(models.ApproximateGP):
+    """`outputs` sparse GPs that share an RBF kernel and the inducing `points`. A call gives q(f), (rows, outputs).
+
+    q is whitened, and moves by natural gradients. That of a `hidden` layer is left to Adam, since nothing keeps its
+    curvature positive. It starts narrow, so that it adds little noise.
     """
 
-    mean: Tensor
-    root: Tensor
-    precision: Tensor
-
     def __init__(
-        self, points: Tensor, outputs: int, lengthscale: float, amplitude: float, hidden: bool = False
+        self, points: Tensor, outputs: int, lengthscale: float, amplitude: float, jitter: float, hidden: bool = False
     ) -> None:
-        super().__init__()
         count, inputs = points.shape
-        self.points = nn.Parameter(points.detach().double().clone())
-        self.log_lengths = nn.Parameter(torch.full((inputs,), math.log(lengthscale), dtype=torch.float64))
-        self.log_amplitude = nn.Parameter(torch.tensor(math.log(amplitude), dtype=torch.float64))
-        mean, unit = points.new_zeros(outputs, count), torch.eye(count, dtype=points.dtype).repeat(outputs, 1, 1)
-        if hidden:
-            self.mean, self.root = nn.Parameter(mean), nn.Parameter(0.05 * unit)
-        else:
-            self.register_buffer("mean", mean)
-            self.register_buffer("root", unit)
-            self.register_buffer("precision", unit.double().clone(), persistent=False)
+        family = variational.CholeskyVariationalDistribution if hidden else variational.NaturalVariationalDistribution
+        q = family(count, torch.Size([outputs]), mean_init_std=0)
+        super().__init__(_Marginals(self, points, q, jitter_val=jitter))
+        by_its_log = constraints.Positive(torch.exp, torch.log)
+        self.kernel = kernels.RBFKernel(ard_num_dims=inputs, lengthscale_constraint=by_its_log)
+        self.log_amplitude = nn.Parameter(torch.tensor(math.log(amplitude)))
+        self.q = q
+        # Second names for GPyTorch's parameters. These go into files.
+        self.points = self.variational_strategy.inducing_points
+        self.log_lengths = nn.init.constant_(self.kernel.raw_lengthscale, math.log(lengthscale))
+        self.set_q(torch.zeros(count), torch.eye(count) * (0.05 if hidden else 1))
+        self.variational_strategy.variational_params_initialized.fill_(1)
+        self.double()
 
-    def features(self, x: Tensor) -> Tensor:
-        values = {"lengthscale": self.log_lengths.exp(), "amplitude": self.log_amplitude.exp()}
-        jitter = 1e-8 if self.mean.dtype == torch.float64 else 1e-4
-        return Features(_KERNEL, values, self.points, False, jitter, self.mean.dtype)(x.double())
-
-    def moments(self, phi: Tensor) -> tuple[Tensor, Tensor]:
-        """Means and variances, each (points, outputs), from the features (inducing, points)."""
-        remainder = ((2 * self.log_amplitude).exp() - phi.square().sum(0)).clamp_min(1e-12)
-        return (self.mean @ phi).T, ((self.root.tril() @ phi).square().sum(1) + remainder).T
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.moments(self.features(x))
-
-    def divergence(self) -> Tensor:
-        """KL(q ‖ prior)."""
-        squares = self.mean.square().sum() + self.root.tril().square().sum() - self.mean.numel()
-        return squares / 2 - self.root.diagonal(dim1=1, dim2=2).abs().log().sum()
-
-    @torch.no_grad()
-    def natural_step(self, phi: Tensor, slopes: Tensor, precisions: Tensor, rate: float) -> None:
-        """From each point's slope and curvature of log L in each output (Khan & Lin, 2017)."""
-        unit = torch.eye(len(phi), dtype=torch.float64)
-        gram = ((phi * precisions.T[:, None, :]) @ phi.T).double()
-        gram.diagonal(dim1=1, dim2=2).mul_(1 + 100 * torch.finfo(phi.dtype).eps)  # positive despite rounding
-        self.precision = self.precision.lerp(gram + unit, rate)
-        root = torch.linalg.solve_triangular(torch.linalg.cholesky(self.precision), unit, upper=False)
-        pull = (slopes.T @ phi.T - self.mean).double()[:, :, None]
-        self.root, self.mean = root.to(phi.dtype), self.mean + rate * (root.mT @ (root @ pull))[:, :, 0].to(phi.dtype)
-
-
-def standard_divergence(means: Tensor, log_spreads: Tensor) -> Tensor:
-    """KL of independent Gaussians from standard normal ones."""
-    return ((means.square() + (2 * log_spreads).exp() - 1) / 2 - log_spreads).sum()
+    def set_q(self, mean: Tensor, root: Tensor) -> None:
+        """q = N(mean, rootᵀ root)."""
+        self.q.initialize_variational_distribution(MultivariateNormal(mean, root.mT @ root))
 
 
 def network(inputs: int, width: int, outputs: int) -> nn.Module:
+    """A plain network with two hidden layers."""
     return nn.Sequential(
         nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, outputs)
     )
+
+
+def normal_nodes(dimensions: int) -> Tensor:
+    """(32, 1, dimensions) evenly spread standard normal points, so that a prediction needs no random numbers."""
+    return torch.special.ndtri(torch.tensor(qmc.Sobol(dimensions, scramble=False).random(32)) + 1 / 64)[:, None]

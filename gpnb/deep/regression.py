@@ -5,7 +5,6 @@ The GP on top has two outputs: the function, and the log of the scatter around i
 
 import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,19 +13,20 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 from scipy.spatial import KDTree
 from torch import Tensor, nn
+from torch.distributions import Normal, kl_divergence
 
 from gpnb.arrays import FloatArray, Seed, as_floats
-from gpnb.deep.layers import Layer, standard_divergence
-from gpnb.deep.stack import Stack, seeded, train
-from gpnb.deep.trained import Trained, check_sizes, spread_rows, standard_scaling, training_verdict
+from gpnb.deep.inputs import check_shape, feature_scaling, inducing_points, standard_scaling
+from gpnb.deep.layers import Layer, normal_nodes
+from gpnb.deep.stack import CHUNK, Stack, curvature_term, seeded, train
+from gpnb.deep.trained import Trained, Untrained, arrays_of
 from gpnb.gp.checks import check_pulls
 from gpnb.gp.data import Data, checked_data, column_names
 from gpnb.gp.exact import GP
 from gpnb.gp.formulas import RBF
 from gpnb.results import Prediction
-from gpnb.verdicts import Finding, Verdict, note, warning
+from gpnb.verdicts import Finding, Verdict, left_out, note, warning
 
-BATCH = 512
 WIDTH, FEATURES = 32, 8
 
 
@@ -35,137 +35,185 @@ class _UncertainNetwork(nn.Module):
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(nn.Linear(inputs, WIDTH), nn.Tanh(), nn.Linear(WIDTH, FEATURES), nn.Tanh()).double()
-        self.weights = nn.Parameter(torch.zeros(FEATURES, inputs, dtype=torch.float64))
+        self.body = nn.Sequential(nn.Linear(inputs, WIDTH), nn.Tanh(), nn.Linear(WIDTH, FEATURES), nn.Tanh())
+        self.weights = nn.Parameter(torch.zeros(FEATURES, inputs))
         self.log_spreads = nn.Parameter(torch.full_like(self.weights, -3.0))
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor) -> Normal:
         features = self.body(3 * x) * FEATURES**-0.5
-        return features @ self.weights, features.square() @ (2 * self.log_spreads).exp() + 1e-12
-
-    def divergence(self) -> Tensor:
-        return standard_divergence(self.weights, self.log_spreads)
+        return Normal(features @ self.weights, (features.square() @ (2 * self.log_spreads).exp() + 1e-12).sqrt())
 
 
 class _Warped(Stack):
     """The warp is added to the inputs and starts at 0, so that training starts from a stationary GP."""
 
-    decay, network_rate = 0.1, 0.01
+    decay = 0.1
 
-    def __init__(self, points: Tensor, kind: str) -> None:
+    def __init__(self, facts: dict[str, Any], points: Tensor) -> None:
         super().__init__()
-        inputs = points.shape[1]
-        self.hidden = Layer(points, inputs, 0.25 * inputs**0.5, 0.5, hidden=True) if kind == "deep GP" else None
-        self.network = None if self.hidden else _UncertainNetwork(inputs)
-        self.head = Layer(points, 2, 0.5 * inputs**0.5, 1.0)
-        self.log_noise = nn.Parameter(torch.tensor(-1.0, dtype=torch.float64))
+        inputs = facts["inputs"]
+        self.network = None
+        if facts["kind"] == "deep GP":
+            self.hidden = Layer(points, inputs, 0.25 * inputs**0.5, 0.5, jitter=1e-8, hidden=True)
+        else:
+            self.network = _UncertainNetwork(inputs)
+        self.head = Layer(points, 2, 1.0, 1.0, jitter=1e-8)
+        self.log_noise = nn.Parameter(torch.tensor(0.0))
+        self.double()
 
-    def warp(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Where the points go, and the standard deviation of that."""
-        mean, variance = self.mover(x)
-        return x + mean, variance.sqrt()
+    def warp(self, x: Tensor) -> Normal:
+        """How far the points move."""
+        return self.network(x) if self.network else self.hidden(x)
 
-    @property
-    def mover(self) -> Any:
-        return self.hidden or self.network
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.warp(x).rsample()
 
-    def front(self, x: Tensor) -> Tensor:
-        mean, std = self.warp(x)
-        return mean + std * torch.randn_like(std)
+    def kl_divergence(self) -> Tensor:
+        if not self.network:
+            return super().kl_divergence()
+        q = Normal(self.network.weights, self.network.log_spreads.exp())
+        return super().kl_divergence() + kl_divergence(q, Normal(0, 1)).sum()
 
-    def divergence(self) -> Tensor:
-        return self.mover.divergence()  # type: ignore[no-any-return]
-
-    def log_likelihood(self, y: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """y holds the values and their own variances."""
-        nodes = mean.new_tensor([-(3**0.5), 0, 3**0.5])[:, None]
+    def expected_log_prob(self, y: Tensor, f: Normal) -> Tensor:
+        """y holds the values and their own variances. The scatter is averaged by Gauss–Hermite quadrature."""
+        nodes = y.new_tensor([-(3**0.5), 0, 3**0.5])[:, None]
+        weights = y.new_tensor([1, 4, 1]) / 6
         # The scatter varies only once the function has had its turn. Otherwise it would swallow narrow features.
-        varying = self.progress > 0.3
-        noise = (2 * (self.log_noise + varying * (mean[:, 1] + variance[:, 1].sqrt() * nodes))).clamp(-20, 10).exp()
-        total, weights = noise + y[:, 1], mean.new_tensor([1, 4, 1]) / 6
-        squares = ((y[:, 0] - mean[:, 0]).square() + variance[:, 0]) / total
-        # For the scatter, the larger of the expected and the observed curvature, or an outlier would make it overshoot.
-        bend = 2 * varying * noise / total * torch.maximum(noise / total, squares)
-        return weights @ (squares + (2 * math.pi * total).log()) / -2, torch.stack(
-            [weights @ (1 / total), weights @ bend], 1
-        )
+        freedom = 1.0 if self.progress > 0.3 else 0.0
+        log_noise = self.log_noise + freedom * (f.mean[:, 1] + f.stddev[:, 1].detach() * nodes)
+        noise = (2 * log_noise).clamp(-20, 10).exp()
+        total = noise + y[:, 1]
+        squares = ((y[:, 0] - f.mean[:, 0]).square() + f.variance[:, 0]) / total
+        # The expected curvature, but more at an outlier, so that one step can change log_noise by at most 2.
+        curvature = weights @ (2 * freedom * noise / total * torch.maximum(noise / total, squares / 4))
+        log_probs = weights @ (squares + (2 * math.pi * total).log()) / -2
+        return log_probs + curvature_term(f.variance[:, 1:], curvature[:, None])
 
 
 class WarpedPosterior(Trained):
     """The result of `DeepKernel.fit` and `DeepGP.fit`. It predicts a mixture, over where the warp may lead."""
 
-    stack: _Warped
     kind = "deep"
-
-    @staticmethod
-    def blank(facts: dict[str, Any], points: Tensor) -> Stack:
-        return _Warped(points, facts["kind"])
+    stack_type = _Warped
 
     def _components(self, x: ArrayLike) -> Iterator[FloatArray]:
         """Chunk by chunk: the means, the variances and the noise variances of the mixture, (3, components, points)."""
-        count, (centre, width) = 32, self.arrays["y_scaling"]
-        nodes = special.ndtri(stats.qmc.Sobol(self.facts["inputs"], scramble=False).random(count) + 0.5 / count)
-        for chunk in self._chunks(self._scaled(x), 512):
-            place, spread = self.stack.warp(chunk)
-            mean, variance = self.stack.head((place + spread * torch.tensor(nodes[:, None, :])).flatten(0, 1))
+        centre, width = self.arrays["y_scaling"]
+        nodes = normal_nodes(self.facts["inputs"])
+        for chunk in self._scaled(x).split(CHUNK // len(nodes)):
+            warp = self._stack.warp(chunk)
+            f = self._stack.head((chunk + warp.mean + warp.stddev * nodes).flatten(0, 1))
             # The median of the scatter: away from the data, its mean would be ruled by the far tail.
-            noise = (2 * (self.stack.log_noise + mean[:, 1])).exp()
-            parts = [centre + width * mean[:, 0], width**2 * variance[:, 0], width**2 * noise]
-            yield torch.stack(parts).view(3, count, -1).numpy()
+            noise = (2 * (self._stack.log_noise + f.mean[:, 1])).exp()
+            parts = [centre + width * f.mean[:, 0], width**2 * f.variance[:, 0], width**2 * noise]
+            yield torch.stack(parts).view(3, len(nodes), -1).numpy()
 
     def predict(self, x: ArrayLike) -> Prediction:
-        parts = [[m.mean(0), v.mean(0) + m.var(0), n.mean(0)] for m, v, n in self._components(x)]
+        """The function and its band.
+
+        Parameters
+        ----------
+        x
+            One row per point.
+
+        Returns
+        -------
+        Prediction
+            The moments of the mixture. `std_observed` includes the fitted scatter at each point.
+
+        Examples
+        --------
+        >>> gpnb.DeepKernel(steps=50).fit(x, y, rng=0).predict([1.6, 4.7]).mean.round()
+        array([ 1., -1.])
+        """
+        parts = [
+            [means.mean(0), variances.mean(0) + means.var(0), noise.mean(0)]
+            for means, variances, noise in self._components(x)
+        ]
         mean, variance, noise = np.hstack(parts)
         return Prediction(mean, np.sqrt(variance), np.sqrt(variance + noise))
 
     def log_density(self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike = 0.0) -> FloatArray:
-        """Of each new measurement."""
+        """How probable new measurements are. Its mean over held-out points compares models: higher is better.
+
+        Parameters
+        ----------
+        x, y, yerr
+            As for `fit`.
+
+        Returns
+        -------
+        array
+            The log of the mixture's density, for each measurement.
+
+        Examples
+        --------
+        >>> gpnb.DeepKernel(steps=50).fit(x, y, rng=0).log_density([1.6, 1.6], [1.0, 2.0]) > 0
+        array([ True, False])
+        """
         means, variances, noise = np.concatenate(list(self._components(x)), axis=2)
         stds = np.sqrt(variances + noise + as_floats(yerr, "yerr") ** 2)
-        return np.asarray(
-            special.logsumexp(stats.norm.logpdf(as_floats(y, "y").ravel(), means, stds), 0, 1 / len(means))
-        )
+        return special.logsumexp(stats.norm.logpdf(as_floats(y, "y").ravel(), means, stds), 0, 1 / len(means))
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         yield "model", self.facts["kind"]
         yield "points", f"{self.facts['rows']:,}"
 
 
-@dataclass(frozen=True)
-class _WarpedPrior:
-    _: KW_ONLY
-    inducing: int | None = None
-    steps: int | None = None
+class _WarpedPrior(Untrained):
     kind: ClassVar[str]
 
     def fit(
         self, x: ArrayLike, y: ArrayLike, yerr: ArrayLike | None = None, *, rng: Seed = None, progress: bool = True
     ) -> WarpedPosterior:
-        """Any scatter beyond `yerr` is fitted, as a function of x. An interrupt returns the model so far."""
+        """Trains the warp and the GP together. Rows with a missing value are left out, and counted.
+
+        Parameters
+        ----------
+        x, y
+            One row of inputs, and one value, per point.
+        yerr
+            Standard deviations. Any scatter beyond them is fitted, as a function of x.
+        rng
+            A seed or a generator.
+        progress
+            False hides the progress bar.
+
+        Returns
+        -------
+        WarpedPosterior
+            After an interrupt, the model so far.
+
+        Examples
+        --------
+        >>> gpnb.DeepGP(steps=50).fit(x, y, yerr=0.1, rng=0).complete
+        True
+        """
         data = checked_data(x, y, yerr)
+        check_shape(data.x)
         inputs = data.x.shape[1]
-        check_sizes(data.x, self.inducing or 2, self.steps)
-        arrays = {"x_scaling": standard_scaling(data.x), "y_scaling": standard_scaling(data.y)}
-        (x_centre, x_width), (centre, width) = arrays.values()
+        x_centre, x_width = x_scaling = feature_scaling(data.x)
+        centre, width = y_scaling = standard_scaling(data.y)
         scaled = torch.tensor((data.x - x_centre) / x_width)
         targets = torch.tensor(np.column_stack([(data.y - centre) / width, data.variances / width**2]))
         facts = {"kind": self.kind, "inputs": inputs, "input_names": column_names(x), "rows": len(data)}
         with seeded(rng):
             # From too long a length scale, training would take fine structure for scatter, and stay there.
-            rows = torch.randperm(len(scaled))[:400].numpy()
-            plain = GP(RBF()).fit(scaled[rows], targets[rows, 0], targets[rows, 1].sqrt())
-            lengths = np.minimum(plain.params["lengthscale"].value, 0.5 * inputs**0.5).clip(0.01)
-            needed = int(np.clip(5 / np.min(lengths), min(32 * inputs, 128), 200))
-            stack = _Warped(spread_rows(scaled, self.inducing or needed), self.kind)
+            rows = torch.randperm(len(data))[:400]
+            plain = GP(RBF()).fit(scaled[rows], targets[rows, 0], targets[rows, 1].sqrt()).params
+            lengths = np.clip(plain["lengthscale"].value, 0.01, 0.5 * inputs**0.5)
+            needed = int(np.clip(5 / lengths.min(), min(32 * inputs, 128), 200))
+            stack = _Warped(facts, inducing_points(scaled, self.inducing or needed))
             stack.head.log_lengths.data[:] = torch.tensor(np.log(lengths))
-            if stack.hidden:  # its noise must not blur what the plain fit has resolved
-                stack.hidden.log_amplitude.data.fill_(np.log(np.min(lengths)))
-            stack.log_noise.data.fill_(np.log(np.clip(2 * plain.params["noise"].value, 0.05, 0.4)))
+            if not stack.network:  # the hidden layer's noise must not blur what the plain fit has resolved
+                nn.init.constant_(stack.hidden.log_amplitude, np.log(lengths.min()))
+            nn.init.constant_(stack.log_noise, np.log(np.clip(2 * plain["noise"].value, 0.05, 0.4)))
             steps = self.steps or int(np.clip(2 * len(data), 400, 1500))
-            facts["complete"] = train(stack, scaled, targets, torch.ones_like(targets[:, 0]), steps, BATCH, progress)
-        posterior = WarpedPosterior(stack, facts, arrays, training_verdict(bool(facts["complete"]), data.dropped))
+            findings = train(stack, scaled, targets, scaled.new_ones(len(data)), steps, progress)
+        arrays = arrays_of(stack) | {"x_scaling": x_scaling, "y_scaling": y_scaling}
         some = data.take(np.arange(0, len(data), 1 + len(data) // 5000))
-        return replace(posterior, checks=posterior.checks + Verdict(_checks(some, posterior.predict(some.x), x_width)))
+        findings += _checks(some, WarpedPosterior(facts, arrays, Verdict()).predict(some.x), x_width)
+        return WarpedPosterior(facts, arrays, Verdict(findings + left_out(data.dropped)))
 
 
 def _checks(data: Data, fitted: Prediction, widths: FloatArray) -> Iterator[Finding]:
@@ -189,12 +237,42 @@ def _checks(data: Data, fitted: Prediction, widths: FloatArray) -> Iterator[Find
 
 
 class DeepKernel(_WarpedPrior):
-    """A GP on inputs that a small network has warped (Wilson et al., 2016)."""
+    """A GP on inputs that a small network has warped (Wilson et al., 2016).
+
+    Parameters
+    ----------
+    inducing
+        The number of inducing points. Left out, it suits the length scale of a plain GP.
+    steps
+        Of the training. Left out, there are 400 to 1,500, by the number of points.
+    device
+        Only "cpu".
+
+    Examples
+    --------
+    >>> gpnb.DeepKernel(steps=50).fit(x, y, rng=0).predict([1.6]).mean.round()
+    array([1.])
+    """
 
     kind = "deep kernel"
 
 
 class DeepGP(_WarpedPrior):
-    """A GP on inputs that another GP has warped (Salimbeni & Deisenroth, 2017)."""
+    """A GP on inputs that another GP has warped (Salimbeni & Deisenroth, 2017).
+
+    Parameters
+    ----------
+    inducing
+        The number of inducing points in each layer. Left out, it suits the length scale of a plain GP.
+    steps
+        Of the training. Left out, there are 400 to 1,500, by the number of points.
+    device
+        Only "cpu".
+
+    Examples
+    --------
+    >>> gpnb.DeepGP(steps=50).fit(x, y, rng=0).predict([1.6]).mean.round()
+    array([1.])
+    """
 
     kind = "deep GP"

@@ -11,7 +11,17 @@ from gpnb.arrays import FloatArray, IntArray, as_floats
 
 @dataclass(frozen=True)
 class Scores:
-    """With more than two classes, `auc` and `calibration_error` are means over each class against the rest."""
+    """The result of a classifier's `score`.
+
+    Attributes
+    ----------
+    auc
+        The chance that an event of a class is ranked above one of the rest, as a mean over the classes.
+    log_loss
+        The mean of −log of the true class's probability.
+    calibration_error
+        The mean distance between the probabilities and how often they come true, also as a mean over the classes.
+    """
 
     auc: float
     log_loss: float
@@ -41,8 +51,9 @@ def scores(chances: FloatArray, numbers: IntArray, weights: ArrayLike | None = N
     if factors.shape != numbers.shape or not np.all((factors >= 0) & np.isfinite(factors)):
         raise ValueError("weights must hold one number per event, none of them negative or missing.")
     areas, errors = [], []
-    for column in range(chances.shape[1] == 2, chances.shape[1]):
-        curve, bins = (table(chances[:, column], numbers == column, factors) for table in (roc, reliability))
+    for column, chance in enumerate(chances.T):
+        curve = roc(chance, numbers == column, factors)
+        bins = reliability(chance, numbers == column, factors)
         areas.append(np.trapezoid(curve["signal"], curve["background"]))
         errors.append(bins["weight"] @ (bins["observed"] - bins["predicted"]).abs())
     surprise = -np.log(np.maximum(chances[np.arange(len(numbers)), numbers], 1e-15))

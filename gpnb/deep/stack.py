@@ -1,53 +1,56 @@
 """What the models share: a front that moves the points, a GP on top of it, and the loop that trains both."""
 
-from abc import ABC, abstractmethod
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import gpytorch
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.distributions import Normal
 
 from gpnb.arrays import Seed
 from gpnb.deep.layers import Layer
 from gpnb.progress import progress_bar
 from gpnb.threads import one_thread
+from gpnb.verdicts import Finding, warning
 
+#: The most rows in one call of a layer, whose memory grows with them.
 CHUNK = 4096
-#: The last natural-gradient steps, at fixed hyperparameters, see up to this many rows each.
-FINAL_ROWS = 2**15
+WARM_UP = 20
+#: Training has converged if its end raised the ELBO by less than this, per measured value.
+TOLERANCE = 0.1
 
 
-class Stack(nn.Module, ABC):
+class Stack(gpytorch.models.deep_gps.DeepGP):
+    """`forward` gives the inputs of the `head`. They may be random."""
+
     head: Layer
-    #: Adam's rate for the weights of a network. All else takes `rate`.
-    network_rate, rate, decay = 0.01, 0.03, 0.0
-
+    #: Adam's rate. The weights of a network take a third of it, and decay.
+    rate = 0.03
+    decay = 0.0
+    batch = 512
+    #: How many measured values a row holds.
+    values = 1
     #: The share of the training that is done.
     progress = 1.0
 
-    @abstractmethod
-    def front(self, x: Tensor) -> Tensor:
-        """The inputs of the GP. They may be random."""
+    def expected_log_prob(self, y: Tensor, f: Normal) -> Tensor:
+        """Of each row, under the head's marginals."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def log_likelihood(self, y: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """Its expectation for each row, and its expected curvature in each output, which is never negative."""
+    def kl_divergence(self) -> Tensor:
+        """Of every q from its prior."""
+        return self.variational_strategy.kl_divergence()
 
-    def divergence(self) -> Tensor:
-        """Of all that Adam trains, from its prior."""
-        return torch.zeros(())
 
-    def step(self, x: Tensor, y: Tensor, weights: Tensor, rate: float) -> Tensor:
-        """The ELBO, but for the head's own divergence. Its gradient stays in the parameters, and the head's q moves."""
-        phi = self.head.features(self.front(x))
-        mean, variance = self.head.moments(phi)
-        (mean if mean.requires_grad else mean.requires_grad_()).retain_grad()
-        heights, curvatures = self.log_likelihood(y, mean, variance)
-        (-(elbo := heights @ weights - self.divergence())).backward()
-        assert mean.grad is not None
-        self.head.natural_step(phi, -mean.grad, curvatures.detach() * weights[:, None], rate)
-        return elbo.detach()
+def curvature_term(variance: Tensor, curvature: Tensor) -> Tensor:
+    """Zero for each row, but with the gradient −curvature / 2 in each `variance` (Price's theorem).
+
+    It stands in for a gradient whose sign is not sure, with which a natural step could make q's precision negative.
+    """
+    return (curvature.detach() * (variance.detach() - variance)).sum(1) / 2
 
 
 @contextmanager
@@ -58,39 +61,66 @@ def seeded(rng: Seed) -> Iterator[None]:
         yield
 
 
-def train(model: Stack, x: Tensor, y: Tensor, weights: Tensor, steps: int, batch: int, progress: bool) -> bool:
-    """Maximises the ELBO. Returns whether it got to the end: an interrupt leaves a usable model."""
-    groups: list[list[Tensor]] = [[], []]
-    for name, parameter in model.named_parameters():
-        groups[name.startswith("network")].append(parameter)
-    adam = torch.optim.AdamW(
-        [
-            {"params": groups[0], "lr": model.rate, "weight_decay": 0.0},
-            {"params": groups[1], "lr": model.network_rate, "weight_decay": model.decay},
-        ],
-        betas=(0.9, 0.99),
-        fused=True,
+def batches(count: int, size: int) -> Iterator[Tensor]:
+    """Row numbers, epoch after epoch."""
+    while True:
+        yield from torch.randperm(count).tensor_split(math.ceil(count / size))
+
+
+def _adam(model: Stack) -> torch.optim.Optimizer:
+    named = dict(model.named_parameters())
+    # Inducing points that jump by a good part of a length scale blur fine structure.
+    share = min(1, 2 * model.head.kernel.lengthscale.min().item())
+    points = {"params": named.pop("head.points"), "lr": share * model.rate}
+    weights = [named.pop(name) for name in list(named) if name.startswith("network")]
+    network = {"params": weights, "lr": model.rate / 3, "weight_decay": model.decay}
+    groups = [{"params": named.values()}, points, network]
+    return torch.optim.AdamW(groups, model.rate, betas=(0.9, 0.99), weight_decay=0, fused=True)
+
+
+def train(model: Stack, x: Tensor, y: Tensor, weights: Tensor, steps: int, progress: bool) -> list[Finding]:
+    """Maximises the ELBO, and says if it did not get there. An interrupt leaves a usable model."""
+    adam = _adam(model)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        adam, lambda done: min((done + 1) / WARM_UP, 1, 1.5 * (1 - done / steps))
     )
-    rates = [group["lr"] for group in adam.param_groups]
+    ngd = gpytorch.optim.NGD(model.head.q.parameters(), num_data=1)
 
-    def step(size: int, rate: float) -> None:
-        rows = torch.randint(len(x), (size,)) if size < len(x) else torch.arange(len(x))
-        adam.zero_grad()
-        model.step(x[rows], y[rows], weights[rows] * (len(x) / len(rows)), rate)
+    def natural_step(rows: Tensor, rate: float) -> float:
+        """Leaves the other gradients for Adam, and returns the ELBO."""
+        model.zero_grad()
+        log_probs = model.expected_log_prob(y[rows], model.head(model(x[rows])))
+        elbo = log_probs @ weights[rows] * len(x) / len(rows) - model.kl_divergence()
+        (-elbo).backward()
+        ngd.param_groups[0]["lr"] = rate
+        ngd.step()
+        ngd.zero_grad()  # so that Adam passes over the head's q
+        return elbo.item()
 
-    complete = True
+    elbos = []
+    rows = batches(len(x), model.batch)
+    natural_rate = 0.5 if len(x) <= model.batch else 0.1
     try:
         for done in progress_bar(range(steps), show=progress, unit="training steps"):
             model.progress = done / steps
-            share = min((done + 1) / 20, 1, 1.5 * (1 - done / steps))
-            step(batch, (0.5 if batch >= len(x) else 0.1) * min(1, 1.5 * (1 - done / steps) + 0.1))
-            for group, rate in zip(adam.param_groups, rates, strict=True):
-                group["lr"] = share * rate
+            elbos.append(natural_step(next(rows), natural_rate * min(1, 1.6 - 1.5 * model.progress)))
             adam.step()
+            schedule.step()
+        findings = _convergence(elbos, float(weights.sum()) * model.values)
     except KeyboardInterrupt:
-        complete = False
+        findings = [warning("interrupted", "The training was interrupted. This is the model so far.")]
     # q is tied to the kernel, so it moves last. The falling rate averages over batches and over a random front.
-    model.requires_grad_(False).progress = 1.0
-    for done in range(6):
-        step(FINAL_ROWS, 1 / (2 + done))
-    return complete
+    model.requires_grad_(False).head.q.requires_grad_()
+    rows = batches(len(x), CHUNK)
+    for done in range(6 + len(elbos) // 50):
+        natural_step(next(rows), 1 / (2 + done))
+    return findings
+
+
+def _convergence(elbos: list[float], values: float) -> list[Finding]:
+    """Compares the last tenth of the steps with the tenth before. Too few steps cannot show that the ELBO is level."""
+    window = max(len(elbos) // 10, WARM_UP)
+    gain = (sum(elbos[-window:]) - sum(elbos[-2 * window : -window])) / window / values
+    if len(elbos) >= 2 * window and gain < TOLERANCE:
+        return []
+    return [warning("not_converged", f"The training had not converged after {len(elbos)} step(s). Raise steps.")]

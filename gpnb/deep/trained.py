@@ -1,99 +1,107 @@
-"""What trained stacks have in common: checked inputs, their scaling, a verdict, and a file."""
+"""A model before and after training: its settings, and the plain arrays that are both its result and its file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
+import gpytorch
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gpnb.arrays import FloatArray
-from gpnb.deep.stack import CHUNK, Stack
+from gpnb.deep.layers import Layer
+from gpnb.deep.stack import Stack, seeded
 from gpnb.gp.data import as_points, in_order
 from gpnb.results import Result
 from gpnb.saved import Saveable, Saved
-from gpnb.verdicts import Finding, Verdict, left_out, warning
+from gpnb.verdicts import Finding, Verdict
 
-MAX_INPUTS, MAX_INDUCING = 1000, 2048
-
-
-def check_sizes(x: FloatArray, inducing: int, steps: int | None) -> None:
-    if len(x) < 10 or x.shape[1] > MAX_INPUTS:
-        raise ValueError(f"It takes at least 10 complete rows of up to {MAX_INPUTS} inputs; there are {x.shape}.")
-    if not 2 <= inducing <= MAX_INDUCING or (steps is not None and steps < 1):
-        raise ValueError(f"inducing must be from 2 to {MAX_INDUCING}, and steps at least 1.")
+MAX_INDUCING = 2048
 
 
-def standard_scaling(values: FloatArray) -> FloatArray:
-    """Rows of centres and of widths."""
-    return np.array([values.mean(0), np.where(np.ptp(values, axis=0) > 0, values.std(0), 1)])
+def check_device(device: str) -> None:
+    if str(device) != "cpu":
+        raise ValueError(f'Classifiers, deep and latent models take only device="cpu"; got {device!r}.')
 
 
-def some_rows(x: Tensor, count: int) -> Tensor:
-    """Distinct rows, as inducing points."""
-    distinct = x[torch.randperm(len(x))[: 20 * count]].unique(dim=0)
-    return distinct[torch.randperm(len(distinct))[:count]]
+@dataclass(frozen=True, kw_only=True)
+class Untrained:
+    """The settings that all models take."""
+
+    inducing: int | None = None
+    steps: int | None = None
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        check_device(self.device)
+        if self.inducing is not None and not 2 <= self.inducing <= MAX_INDUCING:
+            raise ValueError(f"inducing must be from 2 to {MAX_INDUCING}; got {self.inducing}.")
+        if self.steps is not None and self.steps < 1:
+            raise ValueError(f"steps must be at least 1; got {self.steps}.")
 
 
-def spread_rows(x: Tensor, count: int) -> Tensor:
-    """Distinct rows, each as far as possible from the earlier ones."""
-    pool = some_rows(x, 20 * count)
-    chosen, distances = [], torch.full_like(pool[:, 0], torch.inf)
-    for _ in range(min(count, len(pool))):
-        chosen.append(pool[distances.argmax()])
-        distances = torch.minimum(distances, (pool - chosen[-1]).square().sum(1))
-    return torch.stack(chosen)
+def _own_parameters(stack: Stack) -> Iterator[tuple[str, Tensor]]:
+    """Under the names that gpnb has given them. GPyTorch's differ between its versions."""
+    for name, module in stack.named_modules(prefix="stack"):
+        if isinstance(module, Layer | Stack) or not isinstance(module, gpytorch.Module):
+            yield from module.named_parameters(name, recurse=False)
 
 
-def training_verdict(complete: bool, dropped: int) -> Verdict:
-    interrupted = warning("interrupted", "The training was interrupted. This is the model so far.")
-    return Verdict([*([] if complete else [interrupted]), *left_out(dropped)])
+def _layers(stack: Stack) -> list[tuple[str, Layer]]:
+    return [(name, module) for name, module in stack.named_modules(prefix="stack") if isinstance(module, Layer)]
+
+
+def arrays_of(stack: Stack) -> dict[str, np.ndarray]:
+    """All that was learnt. Each layer's q is N(mean, rootᵀ root)."""
+    tensors = dict(_own_parameters(stack))
+    for name, layer in _layers(stack):
+        q = layer.q()
+        tensors[f"{name}.mean"] = q.mean
+        tensors[f"{name}.root"] = q.scale_tril.mT
+    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trained(Result, Saveable):
-    """`facts` are plain JSON. With `arrays` and the stack's own numbers, they are all that a file needs."""
+    """`facts` are plain JSON. The stack is rebuilt from them and the `arrays`, so a file predicts exactly the same."""
 
-    stack: Stack
     facts: dict[str, Any]
     arrays: dict[str, np.ndarray]
     checks: Verdict
     kind: ClassVar[str]
+    stack_type: ClassVar[type[Stack]]
 
-    @staticmethod
-    def blank(facts: dict[str, Any], points: Tensor) -> Stack:
-        """A stack of the right shape, with these inducing points among its inputs."""
-        raise NotImplementedError
+    @cached_property
+    def _stack(self) -> Stack:
+        with seeded(0):
+            stored = {name: torch.tensor(array).double() for name, array in self.arrays.items()}
+            points = torch.zeros(len(stored["stack.head.points"]), self.facts["inputs"]).double()
+            stack = self.stack_type(self.facts, points).requires_grad_(False)
+            for name, parameter in _own_parameters(stack):
+                parameter.copy_(stored[name].view_as(parameter))
+            for name, layer in _layers(stack):
+                layer.set_q(stored[f"{name}.mean"], stored[f"{name}.root"])
+        return stack.eval()
 
-    def _findings(self) -> Iterator[Finding]:
-        return iter(self.checks.findings)
+    def _findings(self) -> Iterable[Finding]:
+        return self.checks.findings
 
     @property
     def complete(self) -> bool:
-        return bool(self.facts["complete"])
+        """False if an interrupt cut the training short."""
+        return self.facts.get("complete", "interrupted" not in self.checks.codes)  # a fact only in format 1
 
-    def _scaled(self, x: ArrayLike) -> FloatArray:
+    def _scaled(self, x: ArrayLike) -> Tensor:
         centres, widths = self.arrays["x_scaling"]
-        return np.asarray((as_points(in_order(x, tuple(self.facts["input_names"])), len(centres)) - centres) / widths)
-
-    def _chunks(self, x: FloatArray, size: int = CHUNK) -> Iterator[Tensor]:
-        return iter(torch.tensor(x, dtype=self.stack.head.mean.dtype).split(size))
+        return torch.tensor((as_points(in_order(x, self.facts["input_names"]), len(centres)) - centres) / widths)
 
     def _saved(self) -> Saved:
-        numbers = {f"stack.{name}": value.numpy(force=True) for name, value in self.stack.state_dict().items()}
-        return Saved(self.kind, {"facts": self.facts, "verdict": self.checks.as_json()}, self.arrays | numbers)
+        return Saved(self.kind, {"facts": self.facts, "verdict": self.checks.as_json()}, self.arrays)
 
     @classmethod
-    def restored(cls, file: Saved) -> "Trained":
-        description, arrays = file.description, file.arrays
-        numbers = {
-            name.removeprefix("stack."): torch.tensor(a) for name, a in arrays.items() if name.startswith("stack.")
-        }
-        shape = len(numbers["head.points"]), description["facts"]["inputs"]
-        with torch.random.fork_rng(devices=[]):
-            stack = cls.blank(description["facts"], numbers["head.mean"].new_zeros(shape))
-        stack.load_state_dict(numbers)
-        own = {name: a for name, a in arrays.items() if not name.startswith("stack.")}
-        return cls(stack.requires_grad_(False), description["facts"], own, Verdict.from_json(description["verdict"]))
+    def restored(cls, file: Saved, device: str) -> Self:
+        """Internal: the model that `save` wrote, in format 1 or 2."""
+        check_device(device)
+        return cls(file.description["facts"], file.arrays, Verdict.from_json(file.description["verdict"]))

@@ -49,6 +49,39 @@ def test_markers_for_missing_values_and_tiny_weights_cost_no_separation():
     assert fitted.probabilities(x)[labels == 0, 1].mean() == pytest.approx(1e-4, rel=0.3)
 
 
+@pytest.mark.parametrize("levels", [2, 4])
+def test_a_marker_in_discrete_features_costs_no_separation(levels):
+    x, labels, _ = blobs(4000, 2)
+    x[:, 0] = np.digitize(x[:, 0], np.linspace(-1, 3, levels + 1)[1:-1])
+    marked = x.copy()
+    marked[::50, 0] = -999
+    clean, found = (
+        gpnb.Classifier(inducing=24).fit(points[:2000], labels[:2000], rng=0).score(points[2000:], labels[2000:]).auc
+        for points in (x, marked)
+    )
+    assert found > clean - 0.015 > 0.8
+
+
+@pytest.mark.parametrize("deep", [False, True])
+@pytest.mark.parametrize("common", [8000, pytest.param(40_000, marks=pytest.mark.slow)])
+def test_the_probabilities_of_a_rare_class_add_up_to_its_events(deep, common):
+    rng = np.random.default_rng(0)
+    labels = np.arange(common + 40) < 40
+    new_labels = labels.repeat(5)
+    x, new = (rng.normal(np.outer(signal, [1.2, 1.2, 1.2, 0])) for signal in (labels, new_labels))
+    fitted = gpnb.Classifier(deep=deep, inducing=32).fit(x, labels, rng=0)
+    chances = fitted.probabilities(new)[:, 1]
+    assert chances.sum() == pytest.approx(200, rel=0.16)
+    assert fitted.score(new, new_labels).auc > 0.89
+    assert fitted.verdict.ok
+
+
+def test_as_many_events_as_classes_are_not_transposed():
+    x, labels, _ = blobs(300, 3)
+    fitted = gpnb.Classifier(inducing=8, steps=5).fit(x, labels, rng=0)
+    assert_allclose(fitted.probabilities(x[:3]), fitted.probabilities(x)[:3])
+
+
 @pytest.mark.parametrize("deep", [False, True])
 def test_noise_is_not_learnt_by_heart(deep):
     rng = np.random.default_rng(0)

@@ -63,6 +63,20 @@ def test_fine_structure_is_not_silently_taken_for_scatter(prior):
     assert abs(line.predict(4).mean[0]) < 3 * line.predict(4).std[0] or "narrow peak" in repr(line.verdict)
 
 
+@pytest.mark.parametrize("prior", WARPED)
+def test_a_marker_does_not_hide_an_input(prior):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 100)
+    marked = np.where(np.arange(100) < 3, -999, x)
+    fitted = prior.fit(marked, rng.normal(np.sin(marked), 0.05), rng=0)
+    assert np.std(fitted.predict(x).mean - np.sin(x)) < 0.04
+
+
+def test_an_embedding_that_holds_nothing_says_so():
+    noise = np.random.default_rng(0).normal(size=(40, 3))
+    assert "collapsed" in gpnb.GPLVM().fit(noise, rng=0).verdict.codes
+
+
 def test_hits_are_recovered_from_their_patterns(tmp_path):
     hits, patterns = simulate_patterns(400, rng=1)
     patterns[0, 3] = np.nan
