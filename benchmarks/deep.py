@@ -54,7 +54,7 @@ def oil_row(folder):
         return int(np.sum(labels[KDTree(points).query(points, 2)[1][:, 1]].argmax(1) != labels.argmax(1)))
 
     components = np.linalg.svd(flow - flow.mean(0), full_matrices=False)[2][:2]
-    found = [errors(gpnb.GPLVM().fit(flow, rng=seed, progress=False).positions[:, :2]) for seed in range(10, 20)]
+    found = [errors(gpnb.GPLVM().fit(flow, rng=seed, progress=False).positions[:, :2]) for seed in range(20, 30)]
     return errors(flow @ components.T), sorted(found)
 
 

@@ -163,7 +163,7 @@ class GPLVM(Untrained):
     inducing
         The number of inducing points. Left out, it is 32.
     steps
-        Of the training. Left out, there are 1,000.
+        Of the training. Left out, there are 1,200.
     device
         Only "cpu".
 
@@ -218,7 +218,7 @@ class GPLVM(Untrained):
         with seeded(rng):
             stack = _Latent(facts, inducing_points(principal, self.inducing or 32))
             stack.places.data.copy_(principal)
-            findings = train(stack, torch.arange(rows), scaled, scaled.new_ones(rows), self.steps or 1000, progress)
+            findings = train(stack, torch.arange(rows), scaled, scaled.new_ones(rows), self.steps or 1200, progress)
         if stack.places.std(0).max() < 0.1:  # their prior has a spread of 1
             findings.append(warning("collapsed", "All patterns were taken for noise. Try fewer dimensions."))
         arrays = arrays_of(stack) | {"x_scaling": scaling, "used": used}
