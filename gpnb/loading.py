@@ -36,7 +36,7 @@ def load(
         A file cannot hold code. So pass a mean function again, and a GPyTorch kernel (a list, if there are several).
         They are checked against stored values.
     device
-        Where a model is to compute.
+        Where an exact, sparse or multi-output GP is to compute. All else refuses anything but "cpu".
 
     Returns
     -------
@@ -54,4 +54,6 @@ def load(
         return _MODELS[file.type](file, Supplied(mean, iter(kernel if isinstance(kernel, list) else [kernel]), device))
     if file.type in _STACKS:
         return _STACKS[file.type](file, device)
+    if device != "cpu":
+        raise ValueError(f"{path} is of the type {file.type!r}, which runs on the processor alone; got {device!r}.")
     return _OTHERS[file.type](file)

@@ -59,6 +59,7 @@ def test_contract(number):
             assert "Run the notebook up to this cell" in hint.data["text/html"]
 
 
+@pytest.mark.slow
 def test_intro_with_other_parameters(tmp_path):
     assert "same covariance: True" in rerun(
         tmp_path, "01", "-p", "kernel", "matern12", "-p", "noise", "0.3", "-p", "seed", "5"
@@ -99,6 +100,7 @@ def test_drift_of_a_spreadsheet_without_errors(tmp_path):
     assert "1 row(s)" in shown
 
 
+@pytest.mark.slow
 def test_sixteen_channels_and_a_run_list(tmp_path, reference_data):
     (tmp_path / "runs.csv").write_text("start,stop,events\n2020-01-16,2020-01-17,1e6\n2020-01-18,2020-01-20,3e6\n")
     changed = (
@@ -142,6 +144,7 @@ def results_of(folder):
     return json.loads((folder / "out/result.json").read_text())["results"]
 
 
+@pytest.mark.slow
 def test_search_of_the_diphoton_spectrum(tmp_path, reference_data):
     data = reference_data / "spectra/atlas_2012_hgg_digitised.dat"
     shown = rerun(
@@ -162,6 +165,7 @@ def test_without_a_width_the_result_says_that_nothing_was_searched(tmp_path, ref
     assert "No bump was searched for" in (tmp_path / "out/result.json").read_text()
 
 
+@pytest.mark.slow
 def test_unfolding_of_a_users_files(tmp_path):
     rng, edges = np.random.default_rng(0), np.linspace(0, 4, 9)
     true = rng.exponential(1.5, 120_000)
@@ -190,6 +194,7 @@ def test_a_users_journal_gives_the_next_setting(tmp_path):
     assert results_of(tmp_path)["setting"]["n"] == 1
 
 
+@pytest.mark.slow
 def test_classification_of_a_sorted_table_with_three_classes(tmp_path):
     events = simulate_pulses(3000, rng=0, kinds=3).sort_values("label", ignore_index=True).assign(Weight=0.5)
     events.rename_axis("Event").to_csv(tmp_path / "events.csv")

@@ -155,6 +155,7 @@ def test_harmless_reruns_are_not_refused(book_on_a):
     assert record["results"]["window"]["statistical"] >= 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gain", "offset"])
 def test_the_command_under_the_slider_gives_the_sliders_numbers(book_on_a, kind, tmp_path):
     book, _ = book_on_a

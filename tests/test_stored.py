@@ -57,8 +57,7 @@ def numbers_of(path):
 @pytest.mark.parametrize("path", sorted(STORED.rglob("*.npz")), ids=lambda path: path.stem)
 def test_a_stored_file_gives_its_numbers_also_when_saved_again(path, tmp_path):
     expected = json.loads((STORED / "numbers.json").read_text())[path.name]
-    load = gpnb.load_drift if "drift" in path.name else gpnb.load_gains if "gains" in path.name else gpnb.load
-    load(path).save(tmp_path / path.name)
+    gpnb.load(path).save(tmp_path / path.name)
     in_float32 = "classifier" in path.name or "latent" in path.name
     for found in numbers_of(path), numbers_of(tmp_path / path.name):
         for name, numbers in expected.items():
