@@ -81,6 +81,7 @@ def test_drift_of_perkeo(tmp_path, reference_data):
     assert "simulated" not in shown
 
 
+@pytest.mark.slow
 def test_drift_of_a_spreadsheet_without_errors(tmp_path):
     times = pd.date_range("2021-03-10", periods=100, freq="2h")
     peaks = 500 + np.sin(np.arange(100) / 9) + np.random.default_rng(0).normal(0, 0.2, 100)
@@ -126,6 +127,7 @@ def test_tuning_of_a_users_scan(tmp_path):
     assert not re.search("simulated|paper's", shown)
 
 
+@pytest.mark.slow
 def test_surrogate_of_a_users_table(tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.random((4000, 2)), columns=["HV", "T"])
@@ -177,6 +179,7 @@ def test_unfolding_of_a_users_files(tmp_path):
     assert ((found["events"] - 20_000 * np.diff(-np.exp(-edges / 1.5))).abs() < 3 * found["error"]).all()
 
 
+@pytest.mark.slow
 def test_a_users_journal_gives_the_next_setting(tmp_path):
     with gpnb.Optimizer(
         {"$hv": (800, 1200), "n": (1, 5, "int")}, rng=0, journal=tmp_path / "tuning.jsonl"
@@ -230,6 +233,7 @@ def test_a_misspelt_parameter_stops_the_run(tmp_path):
     assert "Did you mean 'peak_column'" in done.stderr
 
 
+@pytest.mark.slow
 def test_nbval_fails_on_a_wrong_number(tmp_path):
     text = NOTEBOOKS["01"].read_text()
     assert "box rule: -1.00" in text

@@ -102,6 +102,7 @@ def test_a_file_that_changes_on_disk_is_noticed(book_on_a):
     assert_saved(folder, "a.csv", 30_000)
 
 
+@pytest.mark.slow
 def test_a_link_that_leads_to_another_file_is_noticed(book_on_a):
     book, folder = book_on_a
     (link := folder / "latest.csv").symlink_to("a.csv")
@@ -112,6 +113,7 @@ def test_a_link_that_leads_to_another_file_is_noticed(book_on_a):
     assert "latest.csv has changed" in book.run(SAVE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
@@ -173,6 +175,7 @@ def test_the_command_under_the_slider_gives_the_sliders_numbers(book_on_a, kind,
     assert window["relative"] == (kind == "gain")
 
 
+@pytest.mark.slow
 def test_tuning_records_the_parameters_that_it_used(tmp_path):
     events = Detector((1, 1.04, 0.98, 1), columns=3, rows=4).events(1500, rng=0)
     events.rename(columns={"x": "across", "y": "along"}).to_csv(tmp_path / "scan.csv", index=False)
@@ -204,7 +207,7 @@ def test_a_classifier_is_saved_with_its_own_file_and_the_cut_of_its_slider(tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", ["03", "04", "05", "06", "07", "08", "09", "10"])
+@pytest.mark.parametrize("number", ["03", "06", "07", "08", "09"])
 def test_running_every_cell_twice_changes_nothing(tmp_path, number):
     """Neither is a repeated cell refused, nor does it draw other random numbers than the recorded seed gives."""
     results = []

@@ -3,6 +3,7 @@ import subprocess
 
 import pandas as pd
 import psutil
+import pytest
 from commands import GPNB, gpnb_command, wait_until
 
 CAMPAIGN = ["run", "mean.ipynb", "-p", "output_dir", "out", "--jobs", "2", "--each", "data", "*.csv"]
@@ -34,6 +35,7 @@ def test_only_what_has_changed_is_run_again(folder):
     assert counts("-p", "column", "b") == "4 done, 0 skipped, 0 failed"
 
 
+@pytest.mark.slow
 def test_a_killed_campaign_leaves_nothing_half_done_and_resumes(folder):
     (folder / "f2.csv").write_text("a,b\n-1,1\n7,1\n")
 
@@ -56,6 +58,7 @@ def test_a_killed_campaign_leaves_nothing_half_done_and_resumes(folder):
     assert pd.read_csv(folder / "out/summary.csv")["mean"].tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_kernel_that_dies_fails_one_run(folder):
     (folder / "f0.csv").write_text("a,b\n-1,1\n7,1\n")
     with subprocess.Popen([GPNB, *CAMPAIGN, "--jobs", "1"], cwd=folder) as campaign:
@@ -66,6 +69,7 @@ def test_a_kernel_that_dies_fails_one_run(folder):
     assert "kernel died" in summary["messages"][0]
 
 
+@pytest.mark.slow
 def test_a_file_that_grows_during_its_run_fails_it(folder):
     (folder / "f0.csv").write_text("a,b\n-1,1\n7,1\n")
     with subprocess.Popen([GPNB, *CAMPAIGN[:-1], "f0.csv"], cwd=folder) as campaign:

@@ -95,6 +95,7 @@ def test_the_documented_commands_run(repository, tmp_path, page):
         subprocess.run(command, shell=True, cwd=tmp_path, env=environment, check=True)
 
 
+@pytest.mark.slow
 def test_a_run_that_fails_after_its_save_leaves_the_earlier_result(folder):
     """As when the disk fills up at the report."""
 

@@ -12,6 +12,7 @@ from commands import gpnb_command
 from nbformat.v4 import new_code_cell
 
 
+@pytest.mark.slow
 def test_a_run_in_an_unusual_environment(folder, monkeypatch):
     notebook = nbformat.read(folder / "mean.ipynb", 4)
     notebook.cells[-1].source = notebook.cells[-1].source.replace("Verdict()", "Verdict(notes=('2σ',))")

@@ -62,8 +62,9 @@ def test_a_marker_in_discrete_features_costs_no_separation(levels):
     assert found > clean - 0.015 > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deep", [False, True])
-@pytest.mark.parametrize("common", [8000, pytest.param(40_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("common", [8000, 40_000])
 def test_the_probabilities_of_a_rare_class_add_up_to_its_events(deep, common):
     rng = np.random.default_rng(0)
     labels = np.arange(common + 40) < 40

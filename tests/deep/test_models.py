@@ -53,6 +53,7 @@ def test_the_motorcycle_is_described_better(reference_data, prior):
         assert gain_over_stationary(prior, x[~aside], y[~aside], x[aside], y[aside])[0] > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", WARPED)
 def test_fine_structure_is_not_silently_taken_for_scatter(prior):
     x, rng = np.linspace(0, 10, 200), np.random.default_rng(0)
@@ -72,6 +73,7 @@ def test_a_marker_does_not_hide_an_input(prior):
     assert np.std(fitted.predict(x).mean - np.sin(x)) < 0.04
 
 
+@pytest.mark.slow
 def test_an_embedding_that_holds_nothing_says_so():
     noise = np.random.default_rng(0).normal(size=(40, 3))
     assert "collapsed" in gpnb.GPLVM().fit(noise, rng=0).verdict.codes

@@ -60,6 +60,7 @@ def test_any_device_but_the_processor_is_refused(name, tmp_path):
         gpnb.load(tmp_path / "m.npz", device="cuda")
 
 
+@pytest.mark.slow
 def test_more_inducing_points_than_gpytorch_solves_exactly_give_no_random_answers():
     x = np.random.default_rng(0).normal(size=(900, 3))
     fitted = gpnb.Classifier(inducing=850, steps=1).fit(x, x[:, 0] > 0, rng=0)

@@ -42,6 +42,8 @@ class Missed:
     #: The largest mean residual of a cell that neither noise nor `variance` explains (else 0), and its place.
     spike: float = 0.0
     spike_place: Sequence[float] = ()
+    #: The variance of the fitted function over the data.
+    variation: float = 0.0
 
 
 def correlations(a: Tensor, b: Tensor, lengths: Sequence[float] | FloatArray) -> Tensor:
@@ -103,10 +105,8 @@ def measure_missed(
     # Variances cost m² a point, so they come from a few blocks, and from some points spread over all the data.
     spread_out = features.points.new_tensor(batch.x[:: 1 + len(batch) // 2000])
     phi = features(spread_out)
-    remainder, statistical = (
-        float(features.remainder(spread_out, phi).mean()),
-        float(q.spread(phi).square().sum(0).mean()),
-    )
+    remainder = float(features.remainder(spread_out, phi).mean())
+    statistical = float(q.spread(phi).square().sum(0).mean())
 
     x, slope, precision = _scaled_residuals(features, q, likelihood, batch.take(blocks.ravel()), statistical)
     x, slope, precision = (
@@ -154,4 +154,5 @@ def measure_missed(
         statistical,
         float(residuals[pulls.argmax()] * (pulls.max() > 7)),
         tuple(x.flatten(0, 1)[int(pulls.argmax())].tolist()),
+        float((q.mean @ phi).var()),
     )

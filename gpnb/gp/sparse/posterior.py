@@ -57,14 +57,11 @@ class VariationalSolver(Solution):
             # A fit misses most at the edges, where it is least certain, and between the inducing points.
             shape = (statistical / self.missed.statistical + remainder / (self.missed.remainder + 1e-300)) / 2
             missed = self.missed.variance * shape.clamp_max(10)
-            yield (
-                rows,
-                phi,
-                statistical,
-                missed,
-                remainder,
-                remainder / (remainder + 10 * self.missed.remainder + 1e-300),
-            )
+            share = remainder / (remainder + 10 * self.missed.remainder + 1e-300)
+            # Too few points favour a small amplitude. Far from them all, the band still opens to the function's size.
+            prior = self.features.prior_variance(points) + 1e-300
+            share = share.maximum((remainder / prior) ** 4 * self.missed.variation / prior)
+            yield rows, phi, statistical, missed, remainder, share
 
     def predict(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         mean, variance = np.empty((2, len(x)))
