@@ -11,6 +11,7 @@ from scipy.stats import norm
 
 import gpnb
 from gpnb.analyses.examples.events import simulate_shared_drift, simulate_threshold
+from gpnb.gp.data import checked_data
 
 
 def gap_row():
@@ -20,7 +21,7 @@ def gap_row():
         gap = (table["pmt"] == 0) & table["hour"].between(60, 108)
         known, own, hidden = table[~gap], table[~gap & (table["pmt"] == 0)], table[gap]
         joint = gpnb.MultiOutputGP().fit(known["hour"], known["gain"], known["error"], output=known["pmt"])
-        alone = gpnb.GP(gpnb.Matern(1.5)).fit(own["hour"], own["gain"], own["error"]).predict(hidden["hour"])
+        alone = gpnb.GP(gpnb.Matern(1.5)).fit(own["hour"], own["gain"], own["error"]).best.predict(hidden["hour"])
         filled = joint.predict(hidden["hour"], 0)
         misses.append([np.mean((fit.mean - hidden["truth"]) ** 2) for fit in (filled, alone)])
         pulls += list((filled.mean - hidden["truth"]) / filled.std)
@@ -31,7 +32,7 @@ def density_row(name, splits):
     rows = []
     for seed, (x, y, aside) in enumerate(splits):
         kernels = gpnb.RBF(), gpnb.Matern(1.5), gpnb.Matern(0.5)
-        plain = [gpnb.GP(kernel).fit(x[~aside], y[~aside]).predict(x[aside]) for kernel in kernels]
+        plain = [gpnb.GP(kernel).best_fit(checked_data(x[~aside], y[~aside])).predict(x[aside]) for kernel in kernels]
         rows.append([max(norm.logpdf(y[aside], p.mean, p.std_observed).mean() for p in plain)])
         for prior in gpnb.DeepKernel(), gpnb.DeepGP():
             rows[-1].append(prior.fit(x[~aside], y[~aside], rng=seed).log_density(x[aside], y[aside]).mean())

@@ -7,12 +7,14 @@ from scipy.stats import norm
 
 import gpnb
 from gpnb.analyses.examples.events import simulate_patterns, simulate_threshold, threshold_response
+from gpnb.gp.data import checked_data
 
 WARPED = [gpnb.DeepKernel(), gpnb.DeepGP()]
 
 
 def gain_over_stationary(prior, x, y, new_x, new_y):
-    plain = [gpnb.GP(kernel).fit(x, y).predict(new_x) for kernel in (gpnb.RBF(), gpnb.Matern(1.5))]
+    """Over the best plain GP with even scatter."""
+    plain = [gpnb.GP(kernel).best_fit(checked_data(x, y)).predict(new_x) for kernel in (gpnb.RBF(), gpnb.Matern(1.5))]
     best = max(norm.logpdf(new_y, p.mean, p.std_observed).mean() for p in plain)
     return (fitted := prior.fit(x, y, rng=0)).log_density(new_x, new_y).mean() - best, fitted
 

@@ -40,7 +40,7 @@ CAP, SAMPLE_CAP = 1024, 320
 #: Rows for the exact fit, for the first sample, for the last unless the data are huge, and for finding what was missed.
 EXACT_SAMPLE, FIRST_SAMPLE, WORKING_SAMPLE, NEIGHBOUR_SAMPLE = 400, 2500, 20_000, 2**20
 #: The factor on the length scales for each tenfold of rows beyond the first sample.
-FINER = 0.85
+FINER = 0.8
 
 
 class SparseFit:
@@ -81,7 +81,14 @@ class SparseFit:
         self.features = Features(self.prior.kernel, tensors, points[chosen.tolist()], self.prior.mean is None)
 
     def _choose_for_sample(self, values: Values, rows: int) -> None:
-        self._choose_points(values, rows, min(self.prior.inducing or CAP, SAMPLE_CAP), tolerance=0.2)
+        """As if the length scales were shorter, or a refit could not find that they are."""
+        most = min(self.prior.inducing or CAP, SAMPLE_CAP)
+        self._choose_points(self._shortened(values, 0.7), rows, most, tolerance=0.2)
+        self.features = replace(self.features, values=self.device.tensors(values), jitter=training.JITTER)
+
+    def _shortened(self, values: Values, factor: float) -> Values:
+        lengths = [p.name for p in self.prior.kernel.parameters if p.role is Role.LENGTH and not p.fixed]
+        return {name: value * (factor if name in lengths else 1) for name, value in values.items()}
 
     def _choose_all_points(self, values: Values) -> None:
         """With few rows, precision is cheap. A given number is filled up, until rounding would spoil it."""
@@ -130,15 +137,14 @@ class SparseFit:
         self._choose_for_sample(values, FIRST_SAMPLE)
         return SearchSpace(parameters, data, problem.unknown_mean, default_priors=True)
 
-    def _finer(self, space: SearchSpace) -> Values:
+    def _finer(self) -> Values:
         """With shorter length scales than the most likely ones.
 
         Those suit the function on average. Where it is steeper than that, or has more fine detail than the kernel
         allows, they would bias a fit to many rows by more than its band is wide.
         """
-        lengths = [parameter.name for parameter in space.free if parameter.role is Role.LENGTH]
-        factor = min(1, FINER ** np.log10(len(self.stream) / self._dilution / FIRST_SAMPLE))
-        return {name: value * (factor if name in lengths else 1) for name, value in self.features.arrays.items()}
+        decades = np.log10(len(self.stream) / self._dilution / FIRST_SAMPLE)
+        return self._shortened(self.features.arrays, FINER ** max(decades, 0))
 
     def _points_limit_the_fit(self) -> bool:
         """A minibatch shows what they miss only if that is not far below the noise."""
@@ -171,7 +177,7 @@ class SparseFit:
                 self._refit_noise(sample, residuals, 0.0 if self.is_enough else None)
                 self._choose_for_sample(self.features.arrays, rows)
                 self.features = training.refit(self.features, self.stand_in, space)
-            self._choose_all_points(self._finer(space))
+            self._choose_all_points(self._finer())
             if self._points_limit_the_fit():
                 self.features = training.move(self.features, self.stand_in, space, self.rng, self.progress)
             q, residuals = self._learn_from(sample := self._sample(self._rows_for(WORKING_SAMPLE)))
