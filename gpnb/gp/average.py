@@ -26,6 +26,8 @@ MAX_MEMBERS = 64
 ROUNDS = 3
 #: An optimum that is this much lower in log L has no weight to speak of.
 HOPELESS = 6.0
+#: Hyperparameters with a smaller relative error than this change a band by under a per cent.
+SETTLED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +134,8 @@ def average(problem: Problem, fit: Fit) -> Mixture:
     affordable = solver_type(problem).sampling_budget / len(problem.data)
     draws = 2 ** int(np.log2(np.clip(affordable, max(HANDFUL, len(space)), MANY)))
     proposals = _laplace_proposals(problem, space, fit)
+    if len(proposals) == 1 and proposals[0].covariance.diagonal().max() < SETTLED**2:
+        return Mixture(problem, (space.values(proposals[0].centre),), np.ones(1))
     points = np.vstack([proposal.draw(draws, seed) for seed, proposal in enumerate(proposals)])
     log_posteriors: list[float] = []
     for remaining in reversed(range(ROUNDS if draws > 2 * HANDFUL else 1)):

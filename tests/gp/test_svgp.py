@@ -236,6 +236,10 @@ def test_the_elbo_stays_below_the_likelihood_of_many_points_on_a_long_range():
     assert prior.condition(x, y, rng=0).log_likelihood < exact
 
 
+def test_a_few_points_are_sent_to_the_exact_gp():
+    assert "too_few_points" in gpnb.SVGP(gpnb.RBF()).fit(*surface(10), rng=0).verdict.codes
+
+
 def test_an_input_that_is_nearly_always_the_same_does_no_harm():
     x, y = surface(12_000)
     x = np.column_stack([x, np.where(np.arange(len(x)) == 1, 5.0, 0.1)])

@@ -33,7 +33,7 @@ from gpnb.gp.sparse.rough import first_stand_in, rows_per_event
 from gpnb.gp.sparse.stream import Batch, Stream
 from gpnb.gp.sparse.variational import Pass, Variational, one_pass, pieces, settle, sites
 from gpnb.progress import progress_bar
-from gpnb.verdicts import Verdict
+from gpnb.verdicts import Verdict, warning
 
 #: The most inducing points that are chosen unasked: for all the data, and for a sample.
 CAP, SAMPLE_CAP = 1024, 320
@@ -216,6 +216,9 @@ class SparseFit:
         )
         pulls = read_only(residuals.y / np.sqrt(residuals.variances))
         verdict = Verdict(check_sparse(self.prior, solver, found, self.is_enough, pulls, rows.x[:WORKING_SAMPLE]))
+        if found.rows < 10 * len(fitted):
+            sentence = f"{found.rows} points cannot fix the hyperparameters. Use gpnb.GP, whose band allows for that."
+            verdict += Verdict([warning("too_few_points", sentence, points=found.rows)])
         errors = {name: np.full_like(value, np.nan if name in fitted else 0) for name, value in values.items()}
         return SparsePosterior(
             self.prior, solver, found.rows, pulls, errors, not found.interrupted, verdict, self.stream.names
