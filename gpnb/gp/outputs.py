@@ -24,7 +24,7 @@ from gpnb.gp.formulas import Matern
 from gpnb.gp.kernel import Kernel, Leaf, Pairs, Product
 from gpnb.gp.model import Supplied
 from gpnb.gp.parameters import Fixed, Role, Values
-from gpnb.gp.priors import Plateau
+from gpnb.gp.priors import Expansion
 from gpnb.gp.search_space import SearchSpace
 from gpnb.gp.solver import ExactSolver, Problem
 from gpnb.results import Prediction, Result
@@ -37,7 +37,7 @@ FIT_SIZE = 1500
 #: What a further pattern must gain in log L for each loading.
 PRICE = 1.5
 #: The data must insist on it if less than this share of an output's size is its own.
-OWN_SHARE = 0.35
+KNEE = 0.3
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class _Coupling(Leaf):
 
     def _declared(self) -> Iterator[tuple[str, Role, Any]]:
         yield "loadings", Role.REAL, np.zeros(self.outputs * self.rank)
-        yield "own", Role.RATIO, np.ones(self.outputs)
+        yield "own", Role.REAL, np.ones(self.outputs)
 
     def formula(self, pairs: Pairs, loadings: Tensor, own: Tensor) -> Tensor:
         loadings = loadings.view(self.outputs, self.rank)
@@ -273,7 +273,7 @@ class MultiOutputGP:
         for rank in ranks:
             problem = _problem(self.kernel, sample, len(labels), rank, self.device)
             start = {**best[2], "loadings": loadings[:, -rank:].ravel()}
-            log_posterior, values = _fitted(problem, start, np.linalg.norm(loadings, axis=1) / 0.9)
+            log_posterior, values = _fitted(problem, start)
             if (merit := log_posterior - PRICE * rank * len(labels)) < best[0]:
                 break
             best = merit, rank, values
@@ -287,10 +287,22 @@ def _stretches(data: Data) -> Data:
     return data.take(np.concatenate([part[: FIT_SIZE // count] for part in np.array_split(order, count)]))
 
 
-def _fitted(problem: Problem, start: Values, sizes: FloatArray) -> tuple[float, Values]:
+class _CouplingSpace(SearchSpace):
     """Left alone, an output's own part often falls to zero, and the others would then claim to know it exactly."""
-    parameters = GP(problem.kernel, noise=Fixed(0.0)).parameters
-    priors = {"own": Plateau(OWN_SHARE * sizes, 1e3, power=6)}
-    space = SearchSpace(parameters, problem.data, unknown_mean=False, priors=priors)
+
+    def log_prior(self, u: FloatArray) -> Expansion:
+        """Times (s² / (s² + KNEE²))³ for each output's own share s: flat for large shares, and a wall towards 0."""
+        log_density, gradient, curvature = super().log_prior(u)
+        own = u[self.places["own"]]
+        loadings = u[self.places["loadings"]].reshape(len(own), -1)
+        widened = (1 + KNEE**2) * own**2 + KNEE**2 * np.square(loadings).sum(1)
+        gradient[self.places["own"]] = 6 * (1 / own - (1 + KNEE**2) * own / widened)
+        gradient[self.places["loadings"]] = -6 * KNEE**2 * (loadings / widened[:, None]).ravel()
+        return log_density + 3 * float(np.log(own**2 / widened).sum()), gradient, curvature
+
+
+def _fitted(problem: Problem, start: Values) -> tuple[float, Values]:
+    space = _CouplingSpace(GP(problem.kernel, noise=Fixed(0.0)).parameters, problem.data, unknown_mean=False)
+    space.lower[space.places["own"]] = 1e-3
     found = fitting.climb(problem, space, space.coordinates(start), steps=60, tolerance=0.1)
     return found.log_posterior, space.values(found.u)

@@ -83,3 +83,4 @@ def test_the_real_pmts_0_and_2_run_against_each_other(reference_data):
         np.tile(table.times("time_unix_s"), 8), *columns, output=np.repeat(range(8), len(table))
     )
     assert joint.correlations.loc[0, 2] < -0.5
+    assert joint.solver.values["lengthscale"] < 10 * 3600, "a poorer optimum lies at several days"

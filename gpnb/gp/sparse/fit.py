@@ -141,10 +141,11 @@ class SparseFit:
         """With shorter length scales than the most likely ones.
 
         Those suit the function on average. Where it is steeper than that, or has more fine detail than the kernel
-        allows, they would bias a fit to many rows by more than its band is wide.
+        allows, they would bias a fit to many rows by more than its band is wide. A given number of points cannot follow
+        more detail, so it keeps its length scales.
         """
         decades = np.log10(len(self.stream) / self._dilution / FIRST_SAMPLE)
-        return self._shortened(self.features.arrays, FINER ** max(decades, 0))
+        return self._shortened(self.features.arrays, 1 if self.prior.inducing else FINER ** max(decades, 0))
 
     def _points_limit_the_fit(self) -> bool:
         """A minibatch shows what they miss only if that is not far below the noise."""
