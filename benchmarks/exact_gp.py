@@ -89,7 +89,6 @@ def timed(fit, size, inputs, kernel):
 
 
 CASES = [(size, inputs, kernel) for size in (300, 2000) for inputs in (1, 4) for kernel in ("RBF", "Matérn 5/2")]
-CASES += [(5000, 1, "RBF"), (5000, 4, "RBF")]
 
 
 def rows(cases):

@@ -148,9 +148,14 @@ class SparseFit:
         return self._shortened(self.features.arrays, 1 if self.prior.inducing else FINER ** max(decades, 0))
 
     def _points_limit_the_fit(self) -> bool:
-        """A minibatch shows what they miss only if that is not far below the noise."""
+        """By the kernel's account, or by the residuals'. A minibatch would not show what is far below the noise."""
+        if self.is_enough:
+            return False
         x, _, variance, _ = next(pieces(self.features, self.stand_in.take(slice(-1024, None))))
-        return not self.is_enough and bool((self.features.remainder(x, self.features(x)) / variance).mean() > 0.1)
+        if (self.features.remainder(x, self.features(x)) / variance).mean() > 0.1:
+            return True
+        missed = measure_missed(self.features, self._first_q(), Gaussian(), self.stand_in, False, self.rng)
+        return missed.seen and missed.variance > 0.1 * float(variance.mean())
 
     def _missed(self, q: Variational, rows: Batch) -> Missed:
         return measure_missed(self.features, q, self.likelihood, self.noise.added_to(rows), self.is_enough, self.rng)
